@@ -19,11 +19,11 @@ build:
 install:
 	CGO_ENABLED=0 go install -trimpath -ldflags '$(LDFLAGS)' ./cmd/shutdownproxy
 
-# internal/kube starts no goroutine, and the race detector makes its exhaustive tests ten times slower.
+# internal/manifest starts no goroutine, and the race detector makes its exhaustive tests ten times slower.
 # lint vets the code; doing it in each test too would analyse every dependency again.
 test:
-	go test -vet=off $(RACE) $$(go list ./... | grep -v /internal/kube)
-	go test -vet=off ./internal/kube/...
+	go test -vet=off $(RACE) $$(go list ./... | grep -v /internal/manifest)
+	go test -vet=off ./internal/manifest/...
 	cd release && go test -vet=off ./...
 	$(IN_CONTROLLER) && go test -vet=off ./...
 
@@ -73,7 +73,7 @@ bench: build
 	$(if $(BESIDE),rm -rf bin/.beside && mkdir bin/.beside && git archive '$(BESIDE)' | tar -x -C bin/.beside && \
 		$(MAKE) -C bin/.beside build VERSION='$(BESIDE)' && mv bin/.beside/bin/shutdownproxy bin/beside && rm -r bin/.beside)
 	e2e/install-programs haproxy nginx wrk h2load taskset
-	PATH="$$PATH:/usr/sbin" CGO_ENABLED=0 go run -trimpath ./bench -shutdownproxy "bin/shutdownproxy$(BESIDE:%=,bin/beside)" $(BENCHFLAGS)
+	cd e2e && PATH="$$PATH:/usr/sbin" CGO_ENABLED=0 go run -trimpath ./bench -shutdownproxy "../bin/shutdownproxy$(BESIDE:%=,../bin/beside)" $(BENCHFLAGS)
 	$(if $(BENCHFLAGS),,if [ "$$(id -u)" = 0 ]; then $(MAKE) bench-start; else echo 'make bench-start needs root'; fi)
 
 bench-start:
@@ -96,7 +96,7 @@ seeds-relay:
 	cd cmd/shutdownproxy && $(RUN_SEEDS) -run TestTheReportSays -parallel $(LANES)
 
 seeds-watch:
-	cd internal/source/sockets && $(RUN_SEEDS) -run NoReportIsClean -lanes $(LANES)
+	cd internal/pod/watch && $(RUN_SEEDS) -run NoReportIsClean -lanes $(LANES)
 
 FUZZTIME ?= 1m
 fuzz:

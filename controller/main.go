@@ -31,7 +31,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/certificate"
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/collect"
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
-	"github.com/shutdownproxy/shutdownproxy/internal/kube/inject"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest/inject"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/grpchealth"
-	"github.com/shutdownproxy/shutdownproxy/internal/localaddr"
+	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/localaddr"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/localaddr"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/localaddr"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/socket"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/sockdiag"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch/sockdiag"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/loop"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/protocol"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/socket"

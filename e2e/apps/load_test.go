@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // echo makes a call whose body must come back.

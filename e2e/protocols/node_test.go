@@ -16,7 +16,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // nodeClient drives testdata/client.js.

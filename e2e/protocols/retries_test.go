@@ -17,7 +17,7 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // refusals are the two ways of saying that a call was not run, after which clients normally send it again unasked.

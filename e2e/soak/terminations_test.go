@@ -12,7 +12,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // patience bounds every wait. Only a failure uses it up.

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/kube/check"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest/check"
 )
 
 func newCheckCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 func TestCheckPrintsFileLineCauseAndRemedy(t *testing.T) {

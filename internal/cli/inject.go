@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/config"
-	"github.com/shutdownproxy/shutdownproxy/internal/kube/inject"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest/inject"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 func newInjectCommand() *cobra.Command {

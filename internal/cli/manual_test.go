@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/admin"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/admin"
 )
 
 // manualRows maps the first cell of the manual's table rows that start with the prefix to their second.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse"
 )
 

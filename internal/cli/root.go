@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 // exitUsage is the exit code for a mistake in the command line.

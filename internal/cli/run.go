@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/agent"
-	"github.com/shutdownproxy/shutdownproxy/internal/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/agent"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 const flagConventions = `

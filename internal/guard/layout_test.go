@@ -20,16 +20,16 @@ var layers = []struct {
 	// mutual folders may also import each other.
 	mutual bool
 }{
-	{folders: []string{"cmd", "bench", "examples"}},
+	{folders: []string{"cmd", "examples"}},
 	{folders: []string{"internal/cli"}},
-	{folders: []string{"internal/agent", "internal/kube", "internal/rehearse"}},
-	{folders: []string{"internal/config", "internal/source", "internal/supervise", "internal/admin", "internal/metrics"}, mutual: true},
+	{folders: []string{"internal/pod/agent", "internal/manifest", "internal/rehearse"}},
+	{folders: []string{"internal/pod"}},
 	{folders: []string{"proxy", "health"}},
 	{folders: []string{"drain"}},
 	// These know nothing of a drain.
 	{folders: []string{
-		"internal/grpchealth", "internal/lazy", "internal/load", "internal/localaddr", "internal/logging", "internal/sockdiag",
-		"internal/testnet", "internal/testport",
+		"health/grpchealth", "internal/pod/localaddr", "internal/pod/logging", "internal/pod/watch/sockdiag",
+		"internal/rehearse/load", "internal/testnet", "internal/testport",
 	}, mutual: true},
 }
 
@@ -38,15 +38,17 @@ var unlinked = []string{"k8s.io", "sigs.k8s.io", "google.golang.org/grpc", "gith
 
 func within(pkg, folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") }
 
+// place finds the innermost listed folder that holds a package. Its layer is -1 if there is none.
 func place(pkg string) (layer int, folder string) {
+	layer = -1
 	for i, each := range layers {
-		for _, folder := range each.folders {
-			if within(pkg, folder) {
-				return i, folder
+		for _, candidate := range each.folders {
+			if within(pkg, candidate) && len(candidate) > len(folder) {
+				layer, folder = i, candidate
 			}
 		}
 	}
-	return -1, ""
+	return layer, folder
 }
 
 // violations takes the module's packages, each with those of them that it imports.
@@ -63,7 +65,7 @@ func violations(imports map[string][]string) (found []string) {
 				found = append(found, fmt.Sprintf("%s imports %s, which is not below it", pkg, other))
 			}
 		}
-		if folder == "internal/kube" && reaches(imports, pkg, "proxy") {
+		if folder == "internal/manifest" && reaches(imports, pkg, "proxy") {
 			found = append(found, pkg+" links the relay")
 		}
 	}
@@ -104,11 +106,11 @@ func TestImportsRunOneWay(t *testing.T) {
 
 func TestEachKindOfWrongImportIsFound(t *testing.T) {
 	for want, imports := range map[string]map[string][]string{
-		"drain imports health":                  {"drain": {"health"}},
-		"proxy/internal/loop imports internal/": {"proxy/internal/loop": {"internal/config"}},
-		"internal/agent imports internal/kube":  {"internal/agent": {"internal/kube/check"}},
-		"internal/kube/inject links the relay":  {"internal/kube/inject": {"internal/config"}, "internal/config": {"proxy"}},
-		"internal/new is in no layer":           {"internal/new": nil},
+		"drain imports health":                         {"drain": {"health"}},
+		"proxy/internal/loop imports internal/":        {"proxy/internal/loop": {"internal/pod/config"}},
+		"internal/pod/agent imports internal/manifest": {"internal/pod/agent": {"internal/manifest/check"}},
+		"internal/manifest/inject links the relay":     {"internal/manifest/inject": {"internal/pod/config"}, "internal/pod/config": {"proxy"}},
+		"internal/new is in no layer":                  {"internal/new": nil},
 	} {
 		if found := violations(imports); assert.Len(t, found, 1, want) {
 			assert.Contains(t, found[0], want)

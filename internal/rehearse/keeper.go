@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/supervise"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/supervise"
 )
 
 // KeeperCommand is the hidden command by which a rehearsal calls [Keep].

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 const (

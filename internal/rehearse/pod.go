@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/sockdiag"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch/sockdiag"
 )
 
 // process is a command under a keeper.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // colour is a parameter of the terminal's SGR sequence.

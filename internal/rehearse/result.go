@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // Form is the way in which an app was stopped.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // mark is what a column of a lane shows. The greatest that applies wins.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/grpchealth"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/api"
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
-	"github.com/shutdownproxy/shutdownproxy/internal/kube"
-	"github.com/shutdownproxy/shutdownproxy/internal/kube/inject"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest/inject"
 )
 
 const (
@@ -81,14 +81,14 @@ func exempt(pod *corev1.Pod) bool {
 // decide works on the pod's text, which may have fields that are newer than its type.
 func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (verdict, error) {
 	// A pod that has a record is wired, by inject or by an earlier call for this same admission.
-	if exempt(pod) || pod.Annotations[kube.RecordAnnotation] != "" {
+	if exempt(pod) || pod.Annotations[manifest.RecordAnnotation] != "" {
 		return verdict{result: skipped}, nil
 	}
 	others, err := d.surroundings(ctx, pod)
 	if err != nil {
 		return verdict{}, err
 	}
-	w, err := kube.ForPod(text, others...)
+	w, err := manifest.ForPod(text, others...)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -147,7 +147,7 @@ func (d *Decider) surroundings(ctx context.Context, pod *corev1.Pod) (texts [][]
 	add(&namespace, corev1.SchemeGroupVersion, "Namespace")
 	var names []string
 	for i := range services.Items {
-		if service := &services.Items[i]; kube.MaySelect(service.Spec.Selector, pod.Labels) {
+		if service := &services.Items[i]; manifest.MaySelect(service.Spec.Selector, pod.Labels) {
 			add(service, corev1.SchemeGroupVersion, "Service")
 			names = append(names, service.Name)
 		}

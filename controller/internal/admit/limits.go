@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/kube"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 )
 
 // limitAgainst says why a LimitRange would have the API server refuse the patched pod; "" if none would.
@@ -27,7 +27,7 @@ func (d *Decider) limitAgainst(ctx context.Context, namespace string, text, patc
 	}
 	bound := map[corev1.LimitType][]corev1.Container{}
 	for i, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		if c.Name == kube.ProgramName {
+		if c.Name == manifest.ProgramName {
 			bound[corev1.LimitTypeContainer] = []corev1.Container{c}
 		}
 		if i < len(pod.Spec.Containers) || c.RestartPolicy != nil {

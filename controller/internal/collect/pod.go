@@ -12,7 +12,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/api"
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
 	"github.com/shutdownproxy/shutdownproxy/drain"
-	"github.com/shutdownproxy/shutdownproxy/internal/kube"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 )
 
 const (
@@ -67,8 +67,8 @@ func findContainers(pod *corev1.Pod, statuses []corev1.ContainerStatus) (proxy, 
 		ObjectMeta: metav1.ObjectMeta{Annotations: pod.Annotations},
 		Spec:       corev1.PodSpec{Containers: pod.Spec.Containers, InitContainers: pod.Spec.InitContainers},
 	})
-	if w, err := kube.ForPod(text); err == nil {
-		if wired := kube.FindWiring(w); wired != nil {
+	if w, err := manifest.ForPod(text); err == nil {
+		if wired := manifest.FindWiring(w); wired != nil {
 			if c, found := wired.App(w); found && !wired.Wrapper {
 				app = c.Name()
 			}

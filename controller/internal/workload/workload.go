@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/kube"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 )
 
 const (
@@ -137,7 +137,7 @@ func Announce(ctx context.Context, to client.Writer, about Ref, e Event) error {
 		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: about.ReportKey().Name + "." + Digest(string(about.UID)+e.Reason+e.Key)},
 		InvolvedObject: corev1.ObjectReference{APIVersion: about.APIVersion, Kind: about.Kind, Namespace: about.Namespace, Name: about.Name, UID: about.UID},
 		Type:           e.Type, Reason: e.Reason, Message: Bounded(e.Message),
-		Source:         corev1.EventSource{Component: kube.ProgramName},
+		Source:         corev1.EventSource{Component: manifest.ProgramName},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	})
 	if apierrors.IsAlreadyExists(err) || NamespaceGone(err) {
@@ -148,7 +148,7 @@ func Announce(ctx context.Context, to client.Writer, about Ref, e Event) error {
 
 // Bounded makes one short, printable line of a message that quotes a pod.
 func Bounded(message string) string {
-	message = kube.Printable(message)
+	message = manifest.Printable(message)
 	return strings.ToValidUTF8(message[:min(len(message), longestMessage)], "")
 }
 

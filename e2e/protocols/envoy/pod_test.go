@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	buildStandIn = sync.OnceValues(func() (string, error) { return product.Build("envoy-stand-in", "internal/source/envoy/standin/serve") })
+	buildStandIn = sync.OnceValues(func() (string, error) { return product.Build("envoy-stand-in", "internal/pod/envoy/standin/serve") })
 	buildApp     = sync.OnceValues(func() (string, error) { return product.Build("app", "examples/app") })
 )
 

@@ -3,7 +3,7 @@ package protocol
 import (
 	"strings"
 
-	"github.com/shutdownproxy/shutdownproxy/internal/grpchealth"
+	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
 )
 
 // Probe is a health check that comes in on a traffic port. The relay's own type describes it.

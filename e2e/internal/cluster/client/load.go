@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster/wire"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster/wire"
-	"github.com/shutdownproxy/shutdownproxy/internal/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 const (

@@ -1,0 +1,110 @@
+package manifest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+)
+
+// The record lives in users' repositories and clusters. Whatever a released
+// version wrote must stay readable: add a format, never change one.
+// docs/record.md describes it.
+const (
+	RecordAnnotation = "shutdownproxy/restore"
+	FirstFormat      = 1
+	// LatestFormat adds OpDrop, and is written only where that is used.
+	LatestFormat = 2
+)
+
+// Record is what Remove needs to know about an injection.
+type Record struct {
+	Format    int    `json:"format"`
+	Container string `json:"container,omitempty"`
+	// Options tells a repeated injection from a different one.
+	Options string `json:"options,omitempty"`
+	// Ports are those that close with the removal, the admin port first.
+	Ports []int `json:"ports"`
+	// Routes are the relay's port and the app's, on which the changes to ports depend.
+	Routes  [][2]int `json:"routes,omitempty"`
+	Changes []Change `json:"changes"`
+}
+
+// MovedNames returns the routes whose traffic port closes, since the app stayed where it was.
+func (r Record) MovedNames() []Route {
+	var moved []Route
+	for _, pair := range r.Routes {
+		if slices.Contains(r.Ports, pair[0]) {
+			moved = append(moved, Route{Listen: pair[0], Upstream: pair[1]})
+		}
+	}
+	return moved
+}
+
+// Operation is a kind of change.
+type Operation string
+
+// The operations.
+const (
+	OpCreate Operation = "create" // an empty map or list, to hold other changes
+	OpAdd    Operation = "add"    // an item of a list
+	OpSet    Operation = "set"    // a value
+	OpPoint  Operation = "point"  // a probe or hook, at the admin port
+	OpWrap   Operation = "wrap"   // words up to "--", at the front of a command
+	OpDrop   Operation = "drop"   // a hook
+)
+
+// Change is one edit, at a path that docs/record.md describes.
+type Change struct {
+	Op  Operation       `json:"op"`
+	At  string          `json:"at"`
+	Was json.RawMessage `json:"was,omitempty"`
+	Now *yamldoc.Value  `json:"now,omitempty"`
+	// Text is how Was was written, where that was more than a word.
+	Text string `json:"text,omitempty"`
+}
+
+// ParseRecord reads the annotation. Its error completes a sentence about it.
+func ParseRecord(text string) (Record, error) {
+	var header struct{ Format int }
+	if err := json.Unmarshal([]byte(text), &header); err == nil && header.Format > LatestFormat {
+		return Record{}, fmt.Errorf("has format %d, from a newer shutdownproxy; use that version or a later one", header.Format)
+	}
+	var r Record
+	err := json.Unmarshal([]byte(text), &r)
+	if err == nil && (r.Format < FirstFormat || len(r.Ports) == 0) {
+		err = errors.New("its format or ports are missing")
+	}
+	for _, c := range r.Changes {
+		if err == nil && !slices.Contains([]Operation{OpCreate, OpAdd, OpSet, OpPoint, OpWrap, OpDrop}, c.Op) {
+			err = fmt.Errorf("unknown op %q", c.Op)
+		}
+	}
+	if err != nil {
+		return Record{}, fmt.Errorf("is damaged (%w); take it back from version control or from the cluster", err)
+	}
+	return r, nil
+}
+
+// RecordedApp finds the app's container, even if it has been renamed, as Knative does with one that has no name.
+func RecordedApp(w *Workload, r Record) (Container, bool) {
+	if app, ok := w.Container(r.Container); ok {
+		return app, true
+	}
+	return Only(w.RegularContainers(), func(c Container) bool {
+		hook, _ := c.PreStop()
+		return hook.Path() == AppHookPath || WrapperLength(c.Get("command")) > 0
+	})
+}
+
+// WrapperLength counts the words of a command that are shutdownproxy's.
+func WrapperLength(command *yamldoc.Value) int {
+	words := Texts(command)
+	if len(words) == 0 || path.Base(words[0]) != ProgramName {
+		return 0
+	}
+	return slices.Index(words, "--") + 1
+}

@@ -1,0 +1,150 @@
+// Package admin serves the admin port: probes, hooks, status and metrics.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
+)
+
+const (
+	// A request has this long to arrive, and its answer to leave. Only the wait of a hook is exempt.
+	exchangeTimeout = 10 * time.Second
+	// Longer than Go's clients, the kubelet among them, keep an idle connection, so that they close first.
+	idleTimeout = 2 * time.Minute
+	maxHead     = 32 << 10
+	// Long enough to finish answering the hooks that the end of the drain has released.
+	farewell = 400 * time.Millisecond
+	// What is left after that has only to be written.
+	lastWrites = 100 * time.Millisecond
+)
+
+// Config is what the routes answer from.
+type Config struct {
+	Live, Ready func() bool
+	Status      func() drain.Status
+	Metrics     http.Handler
+	Hooks       Hooks
+	// Kubelet, if set, is given the address of each caller that says it is the kubelet.
+	Kubelet func(netip.Addr)
+	Log     *zap.Logger
+}
+
+// Serve answers on a TCP listener until ctx ends, or the listener fails.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	server := &http.Server{
+		Handler:        routes(config),
+		ReadTimeout:    exchangeTimeout,
+		WriteTimeout:   exchangeTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHead,
+		ErrorLog:       zap.NewStdLog(sampled(config.Log)),
+		Protocols:      new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: 16, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 64 << 10, WriteByteTimeout: exchangeTimeout,
+		},
+		DisableGeneralOptionsHandler: true,
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	crowd := newCrowd(listener.(*net.TCPListener))
+	crowd.watch(server)
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(crowd) }()
+	select {
+	case err := <-served:
+		return err
+	case <-ctx.Done():
+		// From Shutdown on, net/http drops the requests that it reads.
+		crowd.settle()
+		patience, cancel := context.WithTimeout(context.Background(), lastWrites)
+		defer cancel()
+		_ = server.Shutdown(patience)
+		_ = server.Close()
+		<-served
+		return nil
+	}
+}
+
+// Routes lists the paths that are served.
+func Routes() (paths []string) {
+	for path := range handlers(Config{Log: zap.NewNop()}) {
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+func routes(config Config) http.Handler {
+	mux := http.NewServeMux()
+	for path, handler := range handlers(config) {
+		mux.Handle(path, handler)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if program, _, _ := strings.Cut(r.UserAgent(), "/"); config.Kubelet != nil && (program == "kube-probe" || program == "kube-lifecycle") {
+			if caller, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
+				config.Kubelet(caller.Addr())
+			}
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func handlers(config Config) map[string]http.Handler {
+	log := sampled(config.Log)
+	return map[string]http.Handler{
+		"/livez":             answer(config.Live),
+		"/readyz":            answer(config.Ready),
+		"/ping":              answer(func() bool { return true }),
+		hookPath:             config.Hooks.handler(drain.TriggerHook, log),
+		appHookPath:          config.Hooks.handler(drain.TriggerAppHook, log),
+		"/metrics":           config.Metrics,
+		grpchealth.CheckPath: http.HandlerFunc(config.checkGRPC),
+		"/status": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(config.Status())
+		}),
+	}
+}
+
+func answer(passes func() bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		status := http.StatusServiceUnavailable
+		if passes() {
+			status = http.StatusOK
+		}
+		w.WriteHeader(status)
+		_, _ = fmt.Fprintln(w, http.StatusText(status))
+	}
+}
+
+// checkGRPC takes the unnamed service, which stands for the whole server, for readiness.
+func (c Config) checkGRPC(w http.ResponseWriter, r *http.Request) {
+	const ok, invalidArgument, notFound = "0", "3", "5"
+	w.Header().Set("Content-Type", grpchealth.ContentType)
+	service, err := grpchealth.ReadRequest(r.Body)
+	passes := map[string]func() bool{"liveness": c.Live, "readiness": c.Ready, "": c.Ready}[service]
+	switch {
+	case err != nil:
+		w.Header().Set("Grpc-Status", invalidArgument)
+	case passes == nil:
+		w.Header().Set("Grpc-Status", notFound)
+		w.Header().Set("Grpc-Message", "unknown service; ask for liveness or readiness")
+	default:
+		status := grpchealth.NotServing
+		if passes() {
+			status = grpchealth.Serving
+		}
+		_, _ = w.Write(grpchealth.Response(status))
+		w.Header().Set(http.TrailerPrefix+"Grpc-Status", ok)
+	}
+}
