@@ -12,9 +12,9 @@ type tip struct{ code, text string }
 func tipf(code, format string, args ...any) tip { return tip{code, fmt.Sprintf(format, args...)} }
 
 // advise names the settings that would have made this shutdown go better. A good one gets none.
-func (s *shutdown) advise(r *Report, tally Tally, unhooked bool) {
+func (s *shutdown) advise(r *Report, counters Counters, unhooked bool) {
 	var texts, codes []string
-	for _, t := range []tip{s.appAdvice(r, unhooked), s.limitAdvice(r), s.watchAdvice(r, tally), s.trafficAdvice(r, tally)} {
+	for _, t := range []tip{s.appAdvice(r, unhooked), s.limitAdvice(r), s.watchAdvice(r, counters), s.trafficAdvice(r, counters)} {
 		if t.code != "" {
 			texts, codes = append(texts, t.text), append(codes, t.code)
 		}
@@ -87,11 +87,11 @@ func (s *shutdown) limitAdvice(r *Report) tip {
 	}
 }
 
-func (s *shutdown) trafficAdvice(r *Report, tally Tally) tip {
+func (s *shutdown) trafficAdvice(r *Report, counters Counters) tip {
 	switch {
 	case s.config.Traffic == nil || !s.served || s.drained.unreadable != "" || s.restarting():
 		return tip{}
-	case s.lostToQueueProxy(tally):
+	case s.lostToQueueProxy(counters):
 		return tipf("outlasted_queue_proxy", "Clients left after the %v that queue-proxy gives WebSockets and h2c, so it may have cut them off: "+
 			"have streams ended sooner with --stream-grace, and make longer calls over HTTP/1.", queueProxyStays)
 	// The rest is about a Service and its routing. On Knative those lead only to queue-proxy, which has waited for them.

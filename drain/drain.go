@@ -32,9 +32,6 @@ const (
 )
 
 // Traffic is a source of requests that can be drained. Repeating a call is harmless.
-//
-// It may also have a method CutEndless(), which is called when only the app's stop timeout is left. That
-// breaks off the streams and the responses that may never end, which a graceful app would wait for.
 type Traffic interface {
 	// Load describes the traffic now. It is polled several times a second.
 	Load() Load
@@ -48,10 +45,12 @@ type Traffic interface {
 	Hold()
 	// Resume undoes Retire, EndStreams and Hold.
 	Resume()
+	// CutEndless breaks off the streams and the responses that may never end, which a graceful app would wait for.
+	CutEndless()
 	// Cut breaks off the requests in flight before the app is killed, so that none looks complete.
 	Cut()
-	// Tally counts the requests since Retire, as they would stand if the process ended now.
-	Tally() Tally
+	// Counters counts the requests since Retire, as they would stand if the process ended now.
+	Counters() Counters
 }
 
 // Load is a snapshot of the traffic. Probes count nowhere in it.
@@ -75,8 +74,15 @@ type Load struct {
 	InFlight int
 	// Streams counts the open WebSockets, event streams, streaming calls and opaque connections.
 	Streams int
-	// Settling counts the connections that may yet bring a request after Close or Hold.
-	Settling int
+	// Closing counts the connections that may yet bring a request after Close or Hold.
+	Closing int
+	// Unclear counts the opaque connections that may hold a request, and have moved a byte lately.
+	// A connection is opaque if its requests cannot be seen: it is watched, or it is relayed and is not cleartext HTTP.
+	Unclear int
+	// Arriving means that opaque traffic comes faster than probes and health checks could explain.
+	Arriving bool
+	// LastOpaqueArrival is zero until the first. Opaque traffic counts in neither Arrivals nor LastArrival.
+	LastOpaqueArrival time.Time
 	// Undelivered counts the response bytes that clients have not acknowledged. It is known after Close.
 	Undelivered int
 	// Receiving means that one of those clients still answers, and only has no room for more.
@@ -99,8 +105,8 @@ const (
 	ObservedNothing     Observation = "nothing"
 )
 
-// Tally is the traffic's part of a report.
-type Tally struct {
+// Counters is the traffic's part of a report.
+type Counters struct {
 	// Observed may be left empty by a source that sees requests.
 	Observed                               Observation
 	Served, Cut, StreamsClosed, StreamsCut uint64
@@ -195,5 +201,6 @@ func (noTraffic) EndStreams(time.Duration) {}
 func (noTraffic) Close()                   {}
 func (noTraffic) Hold()                    {}
 func (noTraffic) Resume()                  {}
+func (noTraffic) CutEndless()              {}
 func (noTraffic) Cut()                     {}
-func (noTraffic) Tally() Tally             { return Tally{Observed: ObservedNothing} }
+func (noTraffic) Counters() Counters       { return Counters{Observed: ObservedNothing} }

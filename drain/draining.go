@@ -101,7 +101,7 @@ func (s *shutdown) drainWaitsFor() wait {
 		return forRequests
 	case s.load.Streams > 0:
 		return forStreams
-	case s.load.Settling > 0:
+	case s.load.Closing+s.load.Unclear > 0:
 		return forConnections
 	default:
 		return forNothing
@@ -112,7 +112,7 @@ func (s *shutdown) trafficWaitsFor() wait {
 	if s.elapsed() < s.budget.MinWait {
 		return forMinWait
 	}
-	if !s.isQuiet() {
+	if !s.isQuiet() || s.load.Arriving {
 		return forQuiet
 	}
 	return forNothing
@@ -124,8 +124,8 @@ func (s *shutdown) isQuiet() bool {
 	if s.budget.knative && s.load.LastCompletion.After(last) {
 		last = s.load.LastCompletion
 	}
-	silence := max(0, s.seen().Sub(s.absences.discount(last)))
-	return !s.absences.justEnded() && (last.IsZero() || silence >= valueOr(s.budget.quiet, s.rhythm.quietPeriod()))
+	silence := max(0, s.seen().Sub(s.pauses.Discount(last)))
+	return !s.pauses.JustEnded() && (last.IsZero() || silence >= valueOr(s.budget.quiet, s.rhythm.quietPeriod()))
 }
 
 // seen is up to when the traffic is known.

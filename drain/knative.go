@@ -57,13 +57,13 @@ type overstay struct {
 
 func (s *shutdown) noteOverstay() {
 	if s.budget.knative && !s.overstay.begun && s.elapsed() >= queueProxyStays-queueProxyMargin {
-		tally := s.traffic.Tally()
-		s.overstay = overstay{true, tally.Served + tally.StreamsClosed + uint64(s.load.InFlight+s.load.Streams), s.load.Arrivals}
+		counters := s.traffic.Counters()
+		s.overstay = overstay{true, counters.Served + counters.StreamsClosed + uint64(s.load.InFlight+s.load.Streams), s.load.Arrivals}
 	}
 }
 
 // lostToQueueProxy says whether a client may have been cut off in front of us. From here that looks as if it had left.
-func (s *shutdown) lostToQueueProxy(tally Tally) bool {
+func (s *shutdown) lostToQueueProxy(counters Counters) bool {
 	o := s.overstay
-	return o.begun && tally.Served+tally.StreamsClosed+tally.Cut+tally.StreamsCut < o.endsOwed+s.load.Arrivals-o.arrivals
+	return o.begun && counters.Served+counters.StreamsClosed+counters.Cut+counters.StreamsCut < o.endsOwed+s.load.Arrivals-o.arrivals
 }

@@ -129,10 +129,10 @@ func TestAHungAppIsSignalledAtOnceAndStillJudgedByItsProbe(t *testing.T) {
 }
 
 func TestOnKnativeNoAdviceIsAboutAServiceOrItsRouting(t *testing.T) {
-	for name, tally := range map[string]drain.Tally{"unused": {}, "scraped": {BypassConnections: 1}, "late": {LateConnections: 1}} {
+	for name, counters := range map[string]drain.Counters{"unused": {}, "scraped": {BypassConnections: 1}, "late": {LateConnections: 1}} {
 		for _, settings := range []drain.Settings{knative, {}} {
 			inWorld(t, settings, drain.Config{}, func(w *world) {
-				w.set(func() { w.watched = tally })
+				w.set(func() { w.watched = counters })
 				w.Terminate(drain.TriggerSignal)
 				assert.Equal(t, settings.Knative, w.finish().Advice == "", name)
 			})

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
 )
 
 const (
@@ -70,10 +72,11 @@ type Lifecycle struct {
 	done     chan struct{}
 	status   atomic.Pointer[Status]
 
-	phase    Phase
-	gate     gate
-	rhythm   rhythm
-	absences absences
+	phase   Phase
+	gate    gate
+	rhythm  rhythm
+	pauses  pause.History
+	planned time.Duration
 	// served is set once the pod has been able to serve, and so may have been routed to.
 	served bool
 	// appReported is set from a report on an app that has gone until the next app comes.
@@ -128,7 +131,7 @@ func (l *Lifecycle) Run(ctx context.Context) {
 		if stirs = nil; !stirred && l.mayRest() {
 			pause, stirs = max(pause, l.config.Rest), l.config.Stirs
 		}
-		l.absences.planned = l.now.Add(pause)
+		l.planned = pause
 		timer.Reset(pause)
 	}
 }
@@ -169,7 +172,7 @@ func (l *Lifecycle) ask(request func()) bool {
 func (l *Lifecycle) look() {
 	wasGone := l.app.gone()
 	l.load, l.app, l.now = l.traffic.Load(), l.config.App.State(), time.Now()
-	l.absences.look(l.now)
+	l.pauses.Poll(l.now, l.planned)
 	l.rhythm.observe(l.load.Arrivals, l.load.LastArrival, l.load.AsOf)
 	if wasGone && !l.app.gone() {
 		l.appCame, l.appReported = l.now, false
@@ -207,7 +210,7 @@ func (l *Lifecycle) canServe() bool {
 	if l.app.gone() {
 		return false
 	}
-	return l.config.Health.Ready() || l.load.Open && (l.gate.state == gateOpen || l.now.Sub(l.absences.discount(l.appCame)) >= readinessPatience)
+	return l.config.Health.Ready() || l.load.Open && (l.gate.state == gateOpen || l.now.Sub(l.pauses.Discount(l.appCame)) >= readinessPatience)
 }
 
 // awaitNewApp keeps a sidecar's ports open while its app is replaced.

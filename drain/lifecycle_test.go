@@ -211,9 +211,9 @@ func TestAdviceNamesABypassedRelayAndLateRouting(t *testing.T) {
 
 func TestTheAppStaysForAConnectionThatMayYetBringARequest(t *testing.T) {
 	inWorld(t, grace30, drain.Config{}, func(w *world) {
-		w.set(func() { w.load.Settling = 1 })
+		w.set(func() { w.load.Closing = 1 })
 		w.Terminate(drain.TriggerSignal)
-		w.after(7*second, func() { w.load.Settling = 0 })
+		w.after(7*second, func() { w.load.Closing = 0 })
 		w.finish()
 		w.expectOnce("close", 5*second)
 		w.expectOnce("stop", 7*second)

@@ -17,8 +17,8 @@ type relay struct {
 	// generation rises when what is in flight is broken off.
 	generation                       int
 	served, cut, refused, streamsCut uint64
-	// watched is what a watch adds to the tally.
-	watched drain.Tally
+	// watched is what a watch adds to the counters.
+	watched drain.Counters
 }
 
 func (w *world) arrive() {
@@ -90,18 +90,18 @@ func (w *world) Load() (load drain.Load) {
 			load.Undelivered = 0
 		}
 		if !w.closed && !w.held {
-			load.Settling = 0
+			load.Closing = 0
 		}
 	})
 	return load
 }
 
-func (w *world) Tally() (tally drain.Tally) {
+func (w *world) Counters() (counters drain.Counters) {
 	w.locked(func() {
-		tally = w.watched
-		tally.Cut, tally.StreamsCut = w.cut+uint64(w.load.InFlight), w.streamsCut
+		counters = w.watched
+		counters.Cut, counters.StreamsCut = w.cut+uint64(w.load.InFlight), w.streamsCut
 	})
-	return tally
+	return counters
 }
 
 func (w *world) Retire() { w.record("retire", func() { w.retired = true }) }

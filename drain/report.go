@@ -63,41 +63,41 @@ type Report struct {
 	adviceCodes string
 }
 
-func (s *shutdown) tally() Tally {
-	tally := s.traffic.Tally()
+func (s *shutdown) counters() Counters {
+	counters := s.traffic.Counters()
 	if s.drained.appWent && !s.appReported {
-		tally.Cut += tally.CutJustBefore
-		tally.StreamsCut += tally.StreamsCutJustBefore
+		counters.Cut += counters.CutJustBefore
+		counters.StreamsCut += counters.StreamsCutJustBefore
 	}
-	if tally.Cut == 0 {
-		tally.OldestCut = nil
+	if counters.Cut == 0 {
+		counters.OldestCut = nil
 	}
-	return tally
+	return counters
 }
 
 func (s *shutdown) report(unhooked bool) {
-	tally := s.tally()
+	counters := s.counters()
 	// A sidecar without a hook of its own is told to stop only after the report on its app.
-	if s.appReported && tally.Cut+tally.StreamsCut == 0 {
+	if s.appReported && counters.Cut+counters.StreamsCut == 0 {
 		return
 	}
 	r := Report{
 		Trigger:               s.cause,
 		Pod:                   s.config.Pod,
-		Observed:              cmp.Or(tally.Observed, ObservedRequests),
-		RequestsServed:        tally.Served,
-		RequestsCut:           tally.Cut,
-		RequestsTotal:         tally.Total,
-		StreamsClosed:         tally.StreamsClosed,
-		StreamsCut:            tally.StreamsCut,
-		LateConnections:       tally.LateConnections,
-		BypassConnections:     tally.BypassConnections,
+		Observed:              cmp.Or(counters.Observed, ObservedRequests),
+		RequestsServed:        counters.Served,
+		RequestsCut:           counters.Cut,
+		RequestsTotal:         counters.Total,
+		StreamsClosed:         counters.StreamsClosed,
+		StreamsCut:            counters.StreamsCut,
+		LateConnections:       counters.LateConnections,
+		BypassConnections:     counters.BypassConnections,
 		LastArrivalSeconds:    s.sinceTrigger(s.load.LastArrival),
 		LastConnectionSeconds: s.sinceTrigger(s.load.LastConnection),
 		DrainSeconds:          seconds(s.drained.at.Sub(s.began)),
 		StopSeconds:           seconds(cmp.Or(s.gone, s.now).Sub(s.drained.at)),
 		ExitCode:              s.app.ExitCode,
-		OldestCut:             tally.OldestCut,
+		OldestCut:             counters.OldestCut,
 		Stall:                 s.stall.Stall,
 		Late:                  s.reported,
 	}
@@ -105,29 +105,29 @@ func (s *shutdown) report(unhooked bool) {
 		r.Observed = ObservedNothing
 	}
 	if s.arrivingFrom != "" {
-		r.PersistentClients = tally.PersistentClients
+		r.PersistentClients = counters.PersistentClients
 	}
-	r.Outcome = s.outcome(tally)
-	s.advise(&r, tally, unhooked)
+	r.Outcome = s.outcome(counters)
+	s.advise(&r, counters, unhooked)
 	s.reported = true
 	if s.config.OnReport != nil {
 		s.config.OnReport(r)
 	}
 }
 
-func (s *shutdown) outcome(tally Tally) Outcome {
+func (s *shutdown) outcome(counters Counters) Outcome {
 	switch {
 	case s.stall.Stall != nil:
 		return OutcomeStalled
-	case s.stage == appKilled || s.awaitsApp() || s.waitingFor == forRequests && tally.Cut == 0:
+	case s.stage == appKilled || s.awaitsApp() || s.waitingFor == forRequests && counters.Cut == 0:
 		return OutcomeDeadline
 	// Knative has the app signalled along with a sidecar.
 	case s.drained.appWent && !s.appReported && (!s.config.Sidecar || !s.budget.knative):
 		return OutcomeAppExited
-	case tally.Cut+tally.StreamsCut > 0:
+	case counters.Cut+counters.StreamsCut > 0:
 		return OutcomeCut
 	// A late connection may have been only a health check.
-	case tally.Unsure || tally.LateConnections > 0 || s.arrivingFrom != "" || s.leftTrafficBehind() || s.lostToQueueProxy(tally):
+	case counters.Unsure || counters.LateConnections > 0 || s.arrivingFrom != "" || s.leftTrafficBehind() || s.lostToQueueProxy(counters):
 		return OutcomeUnknown
 	default:
 		return OutcomeClean

@@ -25,5 +25,5 @@ func (l *Lifecycle) mayRest() bool {
 	if given := l.config.Budget.quiet; given != nil {
 		quiet = max(quiet, *given)
 	}
-	return l.now.Sub(l.absences.discount(l.load.LastArrival)) > quiet && l.now.Sub(l.absences.discount(l.load.LastCompletion)) > quiet
+	return l.now.Sub(l.pauses.Discount(l.load.LastArrival)) > quiet && l.now.Sub(l.pauses.Discount(l.load.LastCompletion)) > quiet
 }

@@ -38,7 +38,7 @@ func (s *shutdown) noticeRestart() {
 	// An app may fail its probes because it has heard of the drain. One that answers nothing is left to the stall rule.
 	since, answered := health.Failing()
 	if since.IsZero() || !since.Before(s.began) ||
-		!answered && (s.now.Sub(s.absences.discount(since)) < timeoutsPatience || s.now.Sub(s.load.LastResponse) > timeoutsPatience/2) {
+		!answered && (s.now.Sub(s.pauses.Discount(since)) < timeoutsPatience || s.now.Sub(s.load.LastResponse) > timeoutsPatience/2) {
 		return
 	}
 	// A wrapper cannot tell a restart from a deletion. While clients still get good answers, waiting for routing costs them nothing.

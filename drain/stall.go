@@ -22,10 +22,10 @@ type sentence struct {
 
 // verdict returns the evidence of a stall, or nil. While the app may be serving, responses that cannot be seen are not silence.
 func (l *Lifecycle) verdict() *Stall {
-	if l.load.Unreadable != "" && l.phase != Stopping || l.absences.justEnded() {
+	if l.load.Unreadable != "" && l.phase != Stopping || l.pauses.JustEnded() {
 		return nil
 	}
-	return l.config.Health.Stall(l.absences.discount(l.load.LastResponse))
+	return l.config.Health.Stall(l.pauses.Discount(l.load.LastResponse))
 }
 
 func (s *shutdown) judge() {

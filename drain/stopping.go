@@ -73,11 +73,10 @@ func (s *shutdown) awaitsApp() bool { return s.gone.IsZero() && s.answersForApp(
 
 // freeApp keeps what never ends from taking the time that is kept for the app's own clean-up.
 func (s *shutdown) freeApp() {
-	traffic, can := s.traffic.(interface{ CutEndless() })
 	// Under an assumed grace period nobody knows that its time is short.
 	due := s.elapsed() >= s.budget.Deadline-s.budget.StopTimeout && !s.budget.GraceAssumed || s.restarting()
-	if can && due && !s.freed && s.awaitsApp() {
-		traffic.CutEndless()
+	if due && !s.freed && s.awaitsApp() {
+		s.traffic.CutEndless()
 		s.freed = true
 	}
 }
@@ -95,7 +94,7 @@ func (s *shutdown) signalApp() {
 
 func (s *shutdown) appHasGone() bool {
 	if !s.app.gone() && (s.app.Presence == Unseen || s.appMayBeStaying()) {
-		return s.exiting() || s.now.Sub(s.absences.discount(s.drained.at)) >= s.budget.StopTimeout
+		return s.exiting() || s.now.Sub(s.pauses.Discount(s.drained.at)) >= s.budget.StopTimeout
 	}
 	return s.app.gone()
 }
@@ -127,12 +126,12 @@ func (s *shutdown) stopWaitsFor() wait {
 		return forRequests
 	case !s.exiting():
 		return forNothing
-	case s.expectsAppHook() && s.now.Sub(s.absences.discount(s.began)) < s.hookPatience():
+	case s.expectsAppHook() && s.now.Sub(s.pauses.Discount(s.began)) < s.hookPatience():
 		return forAppHook
 	}
 	stuck := s.deliveryIsStuck()
 	switch {
-	case s.load.InFlight+s.load.Streams+s.load.Settling > 0 && s.app.Presence != Exited && s.stall.Stall == nil && !s.hurried:
+	case s.load.InFlight+s.load.Streams+s.load.Closing > 0 && s.app.Presence != Exited && s.stall.Stall == nil && !s.hurried:
 		return forRequests
 	case s.load.InFlight+s.load.Streams+s.load.Undelivered > 0 && !stuck:
 		return forDelivery
@@ -156,7 +155,7 @@ func (s *shutdown) deliveryIsStuck() bool {
 	if d := s.delivery; d.since.IsZero() || s.load.Undelivered != d.left || s.load.LastResponse.After(d.since) || s.load.Receiving && s.awaitsSlowClients() {
 		s.delivery = progress{s.load.Undelivered, s.now}
 	}
-	return s.now.Sub(s.absences.discount(s.delivery.since)) >= deliveryPatience
+	return s.now.Sub(s.pauses.Discount(s.delivery.since)) >= deliveryPatience
 }
 
 // awaitsSlowClients says whether a client that takes nothing at present may keep the pod. A slow reader's TCP
@@ -188,7 +187,7 @@ func (s *shutdown) missedAppHook() bool {
 	if !s.expectsAppHook() || s.cause == TriggerWatchdog || s.appReported {
 		return false
 	}
-	return s.gone.IsZero() || s.gone.Sub(s.began) > hookPatience/5 || s.began.Sub(s.load.LastArrival) < hookPatience || s.tally().Cut > 0
+	return s.gone.IsZero() || s.gone.Sub(s.began) > hookPatience/5 || s.began.Sub(s.load.LastArrival) < hookPatience || s.counters().Cut > 0
 }
 
 func (s *shutdown) end() {

@@ -8,12 +8,12 @@ func (s *shutdown) watchedArrivals() string {
 	return s.load.Peers
 }
 
-func (s *shutdown) watchAdvice(r *Report, tally Tally) tip {
+func (s *shutdown) watchAdvice(r *Report, counters Counters) tip {
 	switch {
-	case tally.Unwatchable != "":
-		return tipf("watch_unavailable", "The watch could see nothing here, so the drain was a fixed wait: use the relay. The cause: %s.", tally.Unwatchable)
-	case tally.Unlistened != "":
-		return tipf("check_watch_port", "Nothing ever listened on the watched port %s: give --watch the port that the app opens.", tally.Unlistened)
+	case counters.Unwatchable != "":
+		return tipf("watch_unavailable", "The watch could see nothing here, so the drain was a fixed wait: use the relay. The cause: %s.", counters.Unwatchable)
+	case counters.Unlistened != "":
+		return tipf("check_watch_port", "Nothing ever listened on the watched port %s: give --watch the port that the app opens.", counters.Unlistened)
 	case r.BypassConnections > 0 && s.budget.knative:
 		return tip{} // Knative routes nothing to another port.
 	case r.BypassConnections > 0:
@@ -22,7 +22,7 @@ func (s *shutdown) watchAdvice(r *Report, tally Tally) tip {
 	case r.PersistentClients > 0:
 		return tipf("use_relay", "%d persistent connections from %s were still bringing requests, and a watch cannot tell them to go: use the relay.",
 			r.PersistentClients, s.arrivingFrom)
-	case tally.Unsure && r.Outcome == OutcomeUnknown && r.LateConnections == 0 && s.drained.limitReachedBy != forQuiet && s.drained.limitReachedBy != forRequests:
+	case counters.Unsure && r.Outcome == OutcomeUnknown && r.LateConnections == 0 && s.drained.limitReachedBy != forQuiet && s.drained.limitReachedBy != forRequests:
 		return tip{"requests_unseen", "It could not be seen whether every request had had its whole answer. The relay sees that for cleartext HTTP, and ends streams in good order."}
 	default:
 		return tip{}

@@ -16,7 +16,7 @@ const peer = "10.0.0.7"
 func untilTheLimit(t *testing.T, peers string, persistent uint64, calmAt time.Duration, check func(*world, drain.Report)) {
 	inWorld(t, drain.Settings{Grace: new(30 * second)}, drain.Config{}, func(w *world) {
 		w.set(func() {
-			w.watched = drain.Tally{Observed: drain.ObservedConnections, PersistentClients: persistent}
+			w.watched = drain.Counters{Observed: drain.ObservedConnections, PersistentClients: persistent}
 			w.load.Peers = peers
 		})
 		w.Terminate(drain.TriggerSignal)
@@ -95,29 +95,29 @@ func TestPeersThatHeldADrainToItsLimitAreNamed(t *testing.T) {
 	})
 }
 
-func TestAWatchsTallyDecidesTheOutcomeAndAdviceOfAQuietDrain(t *testing.T) {
+func TestAWatchsCountersDecideTheOutcomeAndAdviceOfAQuietDrain(t *testing.T) {
 	for _, c := range []struct {
-		tally   drain.Tally
-		outcome drain.Outcome
-		code    string
+		counters drain.Counters
+		outcome  drain.Outcome
+		code     string
 	}{
-		{drain.Tally{PersistentClients: 2}, drain.OutcomeClean, ""},
-		{drain.Tally{Unsure: true}, drain.OutcomeUnknown, "requests_unseen"},
-		{drain.Tally{LateConnections: 1}, drain.OutcomeUnknown, "late_connections"},
-		{drain.Tally{BypassConnections: 7}, drain.OutcomeClean, "relay_bypassed"},
-		{drain.Tally{Unlistened: "8080"}, drain.OutcomeClean, "check_watch_port"},
-		{drain.Tally{Unwatchable: "no netlink"}, drain.OutcomeClean, "watch_unavailable"},
+		{drain.Counters{PersistentClients: 2}, drain.OutcomeClean, ""},
+		{drain.Counters{Unsure: true}, drain.OutcomeUnknown, "requests_unseen"},
+		{drain.Counters{LateConnections: 1}, drain.OutcomeUnknown, "late_connections"},
+		{drain.Counters{BypassConnections: 7}, drain.OutcomeClean, "relay_bypassed"},
+		{drain.Counters{Unlistened: "8080"}, drain.OutcomeClean, "check_watch_port"},
+		{drain.Counters{Unwatchable: "no netlink"}, drain.OutcomeClean, "watch_unavailable"},
 	} {
 		inWorld(t, drain.Settings{}, drain.Config{}, func(w *world) {
-			c.tally.Observed = drain.ObservedConnections
-			w.set(func() { w.watched, w.load.Peers = c.tally, peer })
+			c.counters.Observed = drain.ObservedConnections
+			w.set(func() { w.watched, w.load.Peers = c.counters, peer })
 			w.Terminate(drain.TriggerSignal)
 			w.traffic(50*time.Millisecond, second)
 			report := w.finish()
 			w.expectOnce("stop", 5*second)
 			assert.Equal(t, c.outcome, report.Outcome)
 			assert.Zero(t, report.PersistentClients, "they had stopped")
-			assert.Equal(t, c.tally.BypassConnections, report.BypassConnections)
+			assert.Equal(t, c.counters.BypassConnections, report.BypassConnections)
 			if c.code == "" {
 				assert.Empty(t, report.Advice)
 			} else {

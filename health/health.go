@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
 )
 
 const (
@@ -149,9 +150,9 @@ func (m *Monitor) view() (stopping bool, app int, changed <-chan struct{}) {
 	return m.stopping(), m.apps, m.changed
 }
 
-// probe rests once the app has its stop signal: the results would mean nothing, and answering would look like work.
+// probe stops once the app has its stop signal: the results would mean nothing, and answering would look like work.
 func (m *Monitor) probe(ctx context.Context, name string, probe *Probe, r *record) {
-	var rested time.Duration
+	var waited time.Duration
 	for ctx.Err() == nil {
 		stopping, app, changed := m.view()
 		var due <-chan time.Time
@@ -160,16 +161,16 @@ func (m *Monitor) probe(ctx context.Context, name string, probe *Probe, r *recor
 			if ctx.Err() != nil {
 				return
 			}
-			rest := m.note(name, probe, r, app, rested, result) - result.took
+			interval := m.note(name, probe, r, app, waited, result) - result.took
 			if result.err != nil {
 				if m.config.OnFailure != nil {
 					m.config.OnFailure()
 				}
-				rested = await(ctx, rest, changed)
+				waited = pause.Wait(ctx, interval, changed)
 				continue
 			}
 			// Only the time between failures is evidence, so this wait need not look out for pauses.
-			due = time.After(rest)
+			due = time.After(interval)
 		}
 		select {
 		case <-ctx.Done():
@@ -196,7 +197,7 @@ func (m *Monitor) attempt(ctx context.Context, probe *Probe) (r result) {
 		defer close(done)
 		r.err = probe.check(limited)
 	}()
-	took := await(ctx, m.config.Timeout, done)
+	took := pause.Wait(ctx, m.config.Timeout, done)
 	cancel()
 	<-done
 	r.began, r.took = began, took
@@ -206,8 +207,8 @@ func (m *Monitor) attempt(ctx context.Context, probe *Probe) (r result) {
 	return r
 }
 
-// note records a result that came after a rest, and returns the time from this probe's start to the next one's.
-func (m *Monitor) note(name string, probe *Probe, r *record, app int, rested time.Duration, latest result) time.Duration {
+// note records a result that came after a wait, and returns the time from this probe's start to the next one's.
+func (m *Monitor) note(name string, probe *Probe, r *record, app int, waited time.Duration, latest result) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := latest.err
@@ -225,7 +226,7 @@ func (m *Monitor) note(name string, probe *Probe, r *record, app int, rested tim
 	}
 	refused := errors.Is(err, syscall.ECONNREFUSED)
 	if r.failures > 0 {
-		r.failingFor += rested
+		r.failingFor += waited
 	} else {
 		r.failingSince = latest.began
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
 )
 
 const (
@@ -32,8 +33,8 @@ type idleness struct {
 	lasted time.Duration
 }
 
-func (i *idleness) observe(activity Activity, rested time.Duration) {
-	i.lasted += rested
+func (i *idleness) observe(activity Activity, waited time.Duration) {
+	i.lasted += waited
 	// A total falls when a process or a connection ends, which is work too; the unsigned difference is then huge.
 	if i.mark == nil || activity.Transferred != i.mark.Transferred || (activity.CPU-i.mark.CPU).Abs() > noiseFloor+i.lasted/noiseShare ||
 		float64(activity.Read-i.mark.Read) > readNoise*(1+i.lasted.Seconds()) {
@@ -42,7 +43,7 @@ func (i *idleness) observe(activity Activity, rested time.Duration) {
 }
 
 func (m *Monitor) watchActivity(ctx context.Context) {
-	var rested time.Duration
+	var waited time.Duration
 	for ctx.Err() == nil {
 		stopping, _, changed := m.view()
 		if !stopping {
@@ -55,12 +56,12 @@ func (m *Monitor) watchActivity(ctx context.Context) {
 		activity, known := m.config.Activity()
 		m.mu.Lock()
 		if known {
-			m.idleness.observe(activity, rested)
+			m.idleness.observe(activity, waited)
 		} else {
 			m.idleness = idleness{}
 		}
 		m.mu.Unlock()
-		rested = await(ctx, activityPeriod, changed)
+		waited = pause.Wait(ctx, activityPeriod, changed)
 	}
 }
 

@@ -31,8 +31,8 @@ type appPort struct {
 	how     socket.Dialling
 	// moved is signalled by a refusal, which may mean that a new app listens on another address.
 	moved chan struct{}
-	// line are the links that wait for room in the app's queue. Only the first is dialling.
-	line []*link
+	// dialQueue has the links that wait for room in the app's queue. Only the first is dialling.
+	dialQueue []*link
 	// spent are sources that a half-close has left in TIME_WAIT, which only a bind can use again.
 	spent []netip.AddrPort
 }

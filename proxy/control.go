@@ -20,13 +20,13 @@ func (r *Relay) Retire() {
 	r.loop.Control(func() {
 		if !r.shared.Draining() {
 			for _, l := range r.links {
-				if !l.Receipts.Empty() {
-					l.Receipts.BeginDrain(l.client.Sent())
+				if !l.PendingACKs.Empty() {
+					l.PendingACKs.BeginDrain(l.client.Sent())
 				}
 			}
 			r.shared.Ledger.BeginDrain()
 			r.evictAt = 0
-			r.eachLink((*link).review)
+			r.eachLink((*link).tick)
 		}
 	})
 }
@@ -42,7 +42,7 @@ func (r *Relay) EndStreams(spread time.Duration) {
 				l.EndAt = at
 			}
 		}
-		r.eachLink((*link).review)
+		r.eachLink((*link).tick)
 	})
 }
 
@@ -58,7 +58,7 @@ func (r *Relay) Close() {
 			if l.wantsRead(&l.client) {
 				l.read(&l.client, false)
 			}
-			l.review()
+			l.tick()
 		})
 	})
 }
@@ -67,7 +67,7 @@ func (r *Relay) Close() {
 func (r *Relay) Hold() {
 	r.loop.Control(func() {
 		r.shared.Mode.Holding = true
-		r.eachLink((*link).review)
+		r.eachLink((*link).tick)
 	})
 }
 
@@ -99,6 +99,6 @@ func (r *Relay) Cut() {
 func (r *Relay) CutEndless() {
 	r.loop.Control(func() {
 		r.shared.Mode.EndingStreams, r.shared.Mode.Cutting = true, true
-		r.eachLink((*link).review)
+		r.eachLink((*link).tick)
 	})
 }

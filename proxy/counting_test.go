@@ -33,7 +33,7 @@ func TestACutReplyIsCountedOnceAndStaysBrokenThroughAnExit(t *testing.T) {
 	r.Close()
 	r.awaitUndelivered()
 	r.Cut()
-	assert.Equal(t, [2]uint64{1, 1}, [2]uint64{r.Tally().Cut, r.Tally().Total})
+	assert.Equal(t, [2]uint64{1, 1}, [2]uint64{r.Counters().Cut, r.Counters().Total})
 	r.stop()
 	_, err := io.ReadAll(client)
 	assert.ErrorIs(t, err, syscall.ECONNRESET)
@@ -63,7 +63,7 @@ func TestAResetAfterBothFINsEndsTheWaitForDelivery(t *testing.T) {
 	r.awaitUndelivered()
 	client.reset()
 	r.await("the reset", func(load drain.Load) bool { return load.Undelivered == 0 })
-	assert.Zero(t, r.Tally().Cut)
+	assert.Zero(t, r.Counters().Cut)
 }
 
 func TestOnlyRequestsThatAClientStillWantedAreCut(t *testing.T) {
@@ -100,7 +100,7 @@ func TestOnlyRequestsThatAClientStillWantedAreCut(t *testing.T) {
 			r.Retire()
 			c.happen(r)
 			r.Close()
-			assert.Equal(t, c.cut, r.Tally().Cut)
+			assert.Equal(t, c.cut, r.Counters().Cut)
 		})
 	}
 }
@@ -113,10 +113,10 @@ func TestCutsJustBeforeADrainAreToldFromOlderOnes(t *testing.T) {
 		app.Close()
 		client.expectEnd("")
 	}
-	r.Age(-patience)
+	r.Age(-testTimeout)
 	r.Retire()
-	require.Len(t, r.Tally().OldestCut, 1)
-	assert.Equal(t, [2]uint64{0, 1}, [2]uint64{r.Tally().Cut, r.Tally().CutJustBefore})
+	require.Len(t, r.Counters().OldestCut, 1)
+	assert.Equal(t, [2]uint64{0, 1}, [2]uint64{r.Counters().Cut, r.Counters().CutJustBefore})
 }
 
 func TestAConnectionThatTheAppHasClosedIsNoStream(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 func (p *peer) expectStatus(status int) {
 	p.t.Helper()
-	got := p.rest()
+	got := p.readToEOF()
 	assert.True(p.t, strings.HasPrefix(got, fmt.Sprint("HTTP/1.1 ", status, " ")), got)
 	assert.Contains(p.t, got, "\r\nConnection: close\r\n")
 }
@@ -53,7 +53,7 @@ func TestAnIdleConnectionServesOneMoreRequestAndIsToldToClose(t *testing.T) {
 	app.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: keep-alive\r\n\r\nok")
 	client.expectEnd(okayLast)
 	app.expectEnd("")
-	assert.Equal(t, drain.Tally{Served: 1, Total: 2}, r.Tally())
+	assert.Equal(t, drain.Counters{Served: 1, Total: 2}, r.Counters())
 }
 
 func TestAResponseThatHasBegunIsNotTheLast(t *testing.T) {
@@ -95,9 +95,9 @@ func TestAConnectionMadeDuringADrainLivesASecond(t *testing.T) {
 	r.Retire()
 	client, app := r.open(get)
 	// Going back makes sure that a slow machine has not used the second up.
-	r.Age(-patience)
+	r.Age(-testTimeout)
 	app.tell(client, okay)
-	r.Age(patience + time.Second)
+	r.Age(testTimeout + time.Second)
 	client.tell(app, get)
 	app.send(okay)
 	client.expectEnd(okayLast)
@@ -133,7 +133,7 @@ func TestEnvoyIsNotToldDuringTheUnreadyDelayUnlessTheDrainIsOver(t *testing.T) {
 		early.expect(okayLast)
 		pass(r)
 		latesApp.send(okay)
-		assert.Contains(t, late.rest(), "x-envoy-immediate-health-check-fail")
+		assert.Contains(t, late.readToEOF(), "x-envoy-immediate-health-check-fail")
 	}
 }
 

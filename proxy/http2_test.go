@@ -89,7 +89,7 @@ func TestTheFinalGoAwayWaitsForTheAckAndForEveryStream(t *testing.T) {
 	client.expectSilence()
 	app.send(h2OK(3, true))
 	client.expectEnd(h2OK(3, true) + h2GoAway(5))
-	assert.Equal(t, drain.Tally{Served: 3, Total: 3}, r.Tally())
+	assert.Equal(t, drain.Counters{Served: 3, Total: 3}, r.Counters())
 	client.send(h2Get(7))
 	app.expectEnd("")
 	r.expectCounts(counts{served: 3, cut: 1})
@@ -128,7 +128,7 @@ func TestOnABusyConnectionTheWarningComesBeforeTheNextResponse(t *testing.T) {
 		client.tell(app, h2Get(3))
 		app.tell(client, h2OK(1, true))
 		// Going back makes sure that a slow machine has not let the connection go idle.
-		r.Age(-patience)
+		r.Age(-testTimeout)
 		r.Retire()
 		r.Close()
 		client.expect(h2Ping(false, "quieting"))
@@ -170,7 +170,7 @@ func TestStreamsEndWithTheirConnectionOnceOnlyTheyRemain(t *testing.T) {
 	// A unary reply is between its headers and its trailers for a moment, and is not a stream for that.
 	app.send(h2GRPCReply(3) + h2Data(3, false) + h2Headers(3, true, "grpc-status", "0"))
 	client.expectEnd(h2GRPCReply(3) + h2Data(3, false) + h2Headers(3, true, "grpc-status", "0") + h2Unavailable(1) + h2GoAway(3))
-	assert.Equal(t, drain.Tally{Served: 1, StreamsClosed: 1, Total: 1}, r.Tally())
+	assert.Equal(t, drain.Counters{Served: 1, StreamsClosed: 1, Total: 1}, r.Counters())
 }
 
 func TestAGRPCWebStreamGetsNoTrailers(t *testing.T) {
@@ -211,7 +211,7 @@ func TestAStreamThatIsDueToEndIsNotLostWithAHungRequestBesideIt(t *testing.T) {
 	client.expect(h2Warning)
 	r.Cut()
 	client.expect(h2Unavailable(1))
-	assert.EqualValues(t, 1, r.Tally().Cut)
+	assert.EqualValues(t, 1, r.Counters().Cut)
 }
 
 func TestAClientThatNeverAcknowledgesDoesNotHoldUpTheEnd(t *testing.T) {

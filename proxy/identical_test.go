@@ -89,9 +89,9 @@ func converse(r *rig, address string, turns []string, split func(string) []strin
 		require.NoError(r.t, err, "turn %d", i)
 	}
 	defer app.Close()
-	clientRead = read[1].String() + client.rest()
+	clientRead = read[1].String() + client.readToEOF()
 	client.halfClose()
-	return read[0].String() + app.rest(), clientRead
+	return read[0].String() + app.readToEOF(), clientRead
 }
 
 func TestDirectAndRelayedExchangesAreIdenticalHoweverTheyAreSplit(t *testing.T) {

@@ -46,7 +46,7 @@ func (l *link) linger() {
 	// Closing a socket while its peer still sends makes a reset, which can destroy a response that the
 	// peer has not read yet (RFC 9112, section 9.6). So wait for its FIN, or for silence.
 	silence := protocol.LingerSilence
-	if l.Crowded() {
+	if l.OutOfRoom() {
 		silence = crossingTime
 	}
 	if !g.reset && !l.client.EOF && !l.Reached(min(l.Heard+silence, g.progressed+lingerLimit)) {

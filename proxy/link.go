@@ -14,7 +14,7 @@ import (
 type link struct {
 	protocol.Conn
 	port        *listener
-	client, app loop.End
+	client, app loop.Socket
 	timer       loop.Timer
 	upstream
 	// lingering is set once the protocol has ended.
@@ -26,10 +26,10 @@ func (r *Relay) newLink(port *listener, fd socket.FD) {
 	l := &link{port: port}
 	l.index = int32(len(r.links))
 	l.timer = r.loop.NewTimer(l)
-	l.client, l.app = l.timer.NewEnd(), l.timer.NewEnd()
+	l.client, l.app = l.timer.NewSocket(), l.timer.NewSocket()
 	r.links = append(r.links, l)
 	l.client.Attach(fd)
-	l.guard(func(l *link) { l.Start(&r.shared, &port.known, l, &l.client.Side, &l.app.Side) })
+	l.guard(func(l *link) { l.Start(&r.shared, &port.known, l, &l.client.SocketState, &l.app.SocketState) })
 }
 
 func (l *link) closed() bool { return !l.client.Open }
@@ -44,7 +44,7 @@ func (l *link) guard(step func(*link)) {
 		}
 	}()
 	step(l)
-	l.settle()
+	l.flush()
 }
 
 // abandonAfterPanic trusts nothing of the protocol's state, so it counts one loss if it cannot count them.
@@ -63,11 +63,11 @@ func (l *link) abandonAfterPanic() {
 	l.GiveUp(ledger.Cut)
 }
 
-func (l *link) Ready(e *loop.End, events socket.Events) {
-	l.guard(func(l *link) { l.handle(e, events) })
+func (l *link) Ready(s *loop.Socket, events socket.Events) {
+	l.guard(func(l *link) { l.handle(s, events) })
 }
 
-func (l *link) Due() { l.guard((*link).review) }
+func (l *link) Due() { l.guard((*link).tick) }
 
 func (l *link) Wake(at loop.Instant) {
 	if !l.closed() {
@@ -75,32 +75,32 @@ func (l *link) Wake(at loop.Instant) {
 	}
 }
 
-func (l *link) review() {
-	l.reviewDial()
-	l.Protocol.Review()
+func (l *link) tick() {
+	l.tickDial()
+	l.Protocol.Tick()
 }
 
-func (l *link) wantsRead(e *loop.End) bool {
-	if e == &l.client {
-		return e.WantsRead(&l.app)
+func (l *link) wantsRead(s *loop.Socket) bool {
+	if s == &l.client {
+		return s.WantsRead(&l.app)
 	}
-	return e.WantsRead(&l.client)
+	return s.WantsRead(&l.client)
 }
 
-// handle leaves writing to settle.
-func (l *link) handle(e *loop.End, events socket.Events) {
+// handle leaves writing to flush.
+func (l *link) handle(s *loop.Socket, events socket.Events) {
 	switch {
-	case e.Connecting:
-		if errno := e.FD.Fault(); errno != 0 {
+	case s.Connecting:
+		if errno := s.FD.Fault(); errno != 0 {
 			l.appFailed(errno)
 		} else {
-			e.Connecting = false
+			s.Connecting = false
 		}
-	case events&(socket.Readable|socket.Faulted) != 0 && l.wantsRead(e):
-		l.read(e, events&(socket.Finished|socket.Faulted) == socket.Finished)
+	case events&(socket.Readable|socket.Faulted) != 0 && l.wantsRead(s):
+		l.read(s, events&(socket.Finished|socket.Faulted) == socket.Finished)
 	case events&socket.Faulted != 0:
-		e.HungUp = true
-		if errno := e.FD.Fault(); errno != 0 && e == &l.client {
+		s.HungUp = true
+		if errno := s.FD.Fault(); errno != 0 && s == &l.client {
 			l.clientFailed()
 		} else if errno != 0 {
 			l.appFailed(errno)
@@ -109,43 +109,43 @@ func (l *link) handle(e *loop.End, events socket.Events) {
 }
 
 // read takes what has arrived. finished says that the peer's FIN has too.
-func (l *link) read(e *loop.End, finished bool) {
+func (l *link) read(s *loop.Socket, finished bool) {
 	room := 0
 	// An ordinary head must fit in one read, or it would need the very memory that is short.
-	if e == &l.client && l.Memory.Total() > 0 && l.Protocol.Work().IdleSince != 0 {
+	if s == &l.client && l.Memory.Total() > 0 && l.Protocol.Work().IdleSince != 0 {
 		room = loop.LargeHead
 	}
-	switch p, all, errno := e.Read(room); {
+	switch p, all, errno := s.Read(room); {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 	case len(p) > 0:
-		l.port.relay.budget.spend(l, len(p))
-		l.offer(e, p, finished && all && e.Held.Empty())
-	case e == &l.app:
-		e.EOF, e.Broken = true, e.Broken || errno != 0
-		l.Protocol.AppEnded(e.Broken)
+		l.port.relay.limiter.spend(l, len(p))
+		l.offer(s, p, finished && all && s.Held.Empty())
+	case s == &l.app:
+		s.EOF, s.Broken = true, s.Broken || errno != 0
+		l.Protocol.AppEnded(s.Broken)
 	case errno != 0:
 		l.clientFailed()
 	default:
-		e.EOF = true
+		s.EOF = true
 		l.Protocol.ClientEnded()
 	}
 }
 
-// offer gives the protocol what an end has held and what has just been read from it, which may be known to be its last.
-func (l *link) offer(e *loop.End, fresh []byte, last bool) {
-	e.Offer(fresh, func(p []byte) int {
-		taken := l.Take(&e.Side, p)
+// offer gives the protocol what a socket has held and what has just been read from it, which may be known to be its last.
+func (l *link) offer(s *loop.Socket, fresh []byte, last bool) {
+	s.Offer(fresh, func(p []byte) int {
+		taken := l.Take(&s.SocketState, p)
 		// Knowing of the app's close before writing lets the response and the FIN share a packet.
-		if last && taken == len(p) && e == &l.app && e.Open && !e.Broken && l.IsHTTP1() {
-			e.EOF = true
+		if last && taken == len(p) && s == &l.app && s.Open && !s.Broken && l.IsHTTP1() {
+			s.EOF = true
 			l.Protocol.AppEnded(false)
 		}
-		l.flush()
+		l.write()
 		return taken
 	})
 }
 
-func (l *link) flush() {
+func (l *link) write() {
 	if errno := l.app.Flush(); errno != 0 {
 		l.appFailed(errno)
 	}
@@ -154,25 +154,25 @@ func (l *link) flush() {
 	}
 }
 
-// settle does the I/O that the last step called for, and tells the poller what to wait for next.
-func (l *link) settle() {
+// flush does the I/O that the last step called for, and tells the poller what to wait for next.
+func (l *link) flush() {
 	for (l.client.Retry || l.app.Retry) && !l.closed() {
-		e := &l.app
-		if !e.Retry {
-			e = &l.client
+		s := &l.app
+		if !s.Retry {
+			s = &l.client
 		}
-		e.Retry = false
-		l.offer(e, nil, false)
+		s.Retry = false
+		l.offer(s, nil, false)
 	}
-	if l.flush(); l.Receipts.Full() {
+	if l.write(); l.PendingACKs.Full() {
 		l.confirm()
 	}
-	l.keepLine()
+	l.updateDialQueue()
 	if l.lingering != nil && !l.closed() {
 		l.linger()
 	}
-	for _, e := range [...]*loop.End{&l.client, &l.app} {
-		if err := e.Watch(l.wantsRead(e)); err != nil {
+	for _, s := range [...]*loop.Socket{&l.client, &l.app} {
+		if err := s.Watch(l.wantsRead(s)); err != nil {
 			l.port.relay.warn(protocol.Full, zap.Error(err))
 			l.abort()
 		}
@@ -185,20 +185,20 @@ func (l *link) settle() {
 // confirm counts the responses that the client has. Outside a drain, those that have left are taken
 // to arrive: an acknowledgement may be delayed, and nothing is about to stop their delivery.
 func (l *link) confirm() {
-	switch e := &l.client; {
-	case l.Receipts.Empty():
-	case e.Undelivered() > 0 && !l.Draining():
-		l.Ledger.Confirm(&l.Receipts, e.Sent())
-	case !e.Broken:
-		l.Ledger.Confirm(&l.Receipts, e.Acknowledged())
+	switch s := &l.client; {
+	case l.PendingACKs.Empty():
+	case s.Undelivered() > 0 && !l.Draining():
+		l.Ledger.Confirm(&l.PendingACKs, s.Sent())
+	case !s.Broken:
+		l.Ledger.Confirm(&l.PendingACKs, s.Acknowledged())
 	default:
 		// A reset acknowledges nothing. What had left was received, unless the client had closed before it.
-		position := e.Acknowledged()
-		if !e.EOF {
-			position = e.Sent()
+		position := s.Acknowledged()
+		if !s.EOF {
+			position = s.Sent()
 		}
-		l.Ledger.Confirm(&l.Receipts, position)
-		l.Ledger.Forfeit(&l.Receipts, true)
+		l.Ledger.Confirm(&l.PendingACKs, position)
+		l.Ledger.Forfeit(&l.PendingACKs, true)
 	}
 }
 
@@ -223,10 +223,10 @@ func (l *link) close(reset bool) {
 	r := l.port.relay
 	l.Protocol = protocol.Discarding{}
 	l.confirm()
-	l.Ledger.Forfeit(&l.Receipts, false)
+	l.Ledger.Forfeit(&l.PendingACKs, false)
 	l.client.Drop(reset)
 	l.DropApp(reset)
-	l.keepLine()
+	l.updateDialQueue()
 	r.loop.Cancel(&l.timer)
 	last := len(r.links) - 1
 	r.links[l.index] = r.links[last]

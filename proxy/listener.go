@@ -30,7 +30,7 @@ const (
 
 // listener is a traffic port.
 type listener struct {
-	loop.End
+	loop.Socket
 	relay *Relay
 	route Route
 	// known is what the protocols need of the route.
@@ -70,7 +70,7 @@ func (r *Relay) bind(route Route) error {
 			}
 		}
 		p.timer = r.loop.NewTimer(p)
-		p.End = p.timer.NewEnd()
+		p.Socket = p.timer.NewSocket()
 		p.Attach(fd)
 		r.listeners = append(r.listeners, p)
 	}
@@ -106,7 +106,7 @@ func (p *listener) close() {
 }
 
 // Ready tries more than one accept only when a busy round has let them queue, since one that finds nothing is dear.
-func (p *listener) Ready(*loop.End, socket.Events) { p.accept(1 + p.relay.loop.Batch/2) }
+func (p *listener) Ready(*loop.Socket, socket.Events) { p.accept(1 + p.relay.loop.Batch/2) }
 
 // Due ends a pause. Changing a registration allocates nothing, so it cannot fail.
 func (p *listener) Due() { p.Paused, _ = false, p.Watch(true) }
@@ -141,7 +141,7 @@ func (p *listener) pause(cause error) {
 	r.warn(protocol.Full, zap.Error(cause), zap.Int("connections", len(r.links)))
 	p.Paused, _ = true, p.Watch(false)
 	r.loop.Wake(&p.timer, now+acceptPause)
-	if r.shared.CrowdedUntil = now + 2*evictionPeriod; now < r.evictAt {
+	if r.shared.OutOfRoomUntil = now + 2*evictionPeriod; now < r.evictAt {
 		return
 	}
 	r.evictAt = now + evictionPeriod
@@ -154,7 +154,7 @@ func (p *listener) pause(cause error) {
 		if since := l.Protocol.Work().IdleSince; since != 0 && now-since >= idleFor {
 			l.Finish()
 		} else if l.Draining() {
-			l.review()
+			l.tick()
 		}
 	})
 }

@@ -16,14 +16,14 @@ import (
 
 type counts struct{ served, cut, streamsClosed, streamsCut uint64 }
 
-func countsOf(tally drain.Tally) counts {
-	return counts{tally.Served, tally.Cut, tally.StreamsClosed, tally.StreamsCut}
+func countsOf(counters drain.Counters) counts {
+	return counts{counters.Served, counters.Cut, counters.StreamsClosed, counters.StreamsCut}
 }
 
 // expectCounts waits, since an acknowledgement may be delayed.
 func (r *rig) expectCounts(want counts) {
 	r.t.Helper()
-	require.EventuallyWithT(r.t, func(t *assert.CollectT) { assert.Equal(t, want, countsOf(r.Tally())) }, patience, time.Millisecond)
+	require.EventuallyWithT(r.t, func(t *assert.CollectT) { assert.Equal(t, want, countsOf(r.Counters())) }, testTimeout, time.Millisecond)
 }
 
 func h2Reset(stream uint32, code http2.ErrCode) string {
@@ -162,9 +162,9 @@ func TestEachUndeliveredResponseIsCutAndEachDeliveredOneServed(t *testing.T) {
 	app.send(answers.String())
 	r.await("the responses", func(load drain.Load) bool { return load.InFlight == 0 })
 	r.Close()
-	tally := r.Tally()
-	assert.EqualValues(t, responses, tally.Served+tally.Cut)
-	assert.Greater(t, tally.Cut, uint64(responses/2), "a socket that is not read takes 128 KB")
+	counters := r.Counters()
+	assert.EqualValues(t, responses, counters.Served+counters.Cut)
+	assert.Greater(t, counters.Cut, uint64(responses/2), "a socket that is not read takes 128 KB")
 	client.expect(answers.String())
 	r.expectCounts(counts{served: responses})
 }
@@ -236,9 +236,9 @@ func TestAReportSaysWhenRequestsCouldNotBeSeen(t *testing.T) {
 	r := newRig(t, proxy.Config{})
 	r.websocket()
 	r.Retire()
-	assert.Empty(t, r.Tally().Observed)
+	assert.Empty(t, r.Counters().Observed)
 	r.open("\x16")
-	assert.Equal(t, drain.ObservedConnections, r.Tally().Observed)
+	assert.Equal(t, drain.ObservedConnections, r.Counters().Observed)
 }
 
 func TestOnlyAConnectionThatBringsARequestIsTheLastConnection(t *testing.T) {
@@ -283,7 +283,7 @@ func TestAnOpaqueConnectionThatIsEndedInUseLeavesTheReportUnsure(t *testing.T) {
 		}
 		r.endStreamsNow()
 		client.expectEnd("")
-		assert.Equal(t, !answers, r.Tally().Unsure, name)
+		assert.Equal(t, !answers, r.Counters().Unsure, name)
 	}
 }
 

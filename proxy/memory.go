@@ -23,16 +23,16 @@ const (
 	countPause, countPausePerLink = 2 * time.Millisecond, 20 * time.Microsecond
 )
 
-// memoryBudget keeps what the kernel buffers for slow peers, which counts towards a container's limit, away
+// memoryLimiter keeps what the kernel buffers for slow peers, which counts towards a container's limit, away
 // from that limit. Each link's share is small; when there are too many, those stalled longest are ended.
-type memoryBudget struct {
+type memoryLimiter struct {
 	relay *Relay
 	timer loop.Timer
 	// read counts the bytes read since the last count, which was at counted.
 	read      int
 	counted   loop.Instant
 	wideLinks int
-	// tight means that the last count found much of the budget used.
+	// tight means that the last count found much of the limit used.
 	tight bool
 }
 
@@ -48,7 +48,7 @@ const (
 	wide
 )
 
-// share is a link's part in the budget.
+// share is a link's part in the memory limit.
 type share struct {
 	// moved is when it last read anything, and carried how much since it was sized, until it flows.
 	moved   loop.Instant
@@ -58,7 +58,7 @@ type share struct {
 }
 
 // admit sizes a link that is about to dial, and says whether it is to be lean.
-func (b *memoryBudget) admit(l *link) bool {
+func (b *memoryLimiter) admit(l *link) bool {
 	switch limit := b.relay.config.MemoryLimit; {
 	case limit == 0 || l.size != unsized:
 	case b.wideLinks < limit/memoryPerWideLink && !b.tight:
@@ -70,7 +70,7 @@ func (b *memoryBudget) admit(l *link) bool {
 	return l.size == lean
 }
 
-func (b *memoryBudget) resize(l *link, to size) {
+func (b *memoryLimiter) resize(l *link, to size) {
 	if l.size >= roomy {
 		b.wideLinks--
 	}
@@ -80,7 +80,7 @@ func (b *memoryBudget) resize(l *link, to size) {
 }
 
 // spend widens a link that flows, and has the memory counted once enough has been read to change it.
-func (b *memoryBudget) spend(l *link, bytes int) {
+func (b *memoryLimiter) spend(l *link, bytes int) {
 	limit := b.relay.config.MemoryLimit
 	if limit == 0 {
 		return
@@ -108,15 +108,15 @@ func (b *memoryBudget) spend(l *link, bytes int) {
 	}
 }
 
-func (b *memoryBudget) countSoon() {
+func (b *memoryLimiter) countSoon() {
 	r := b.relay
 	b.read = 0
 	r.loop.Wake(&b.timer, max(r.loop.Now, b.counted+countPause+time.Duration(len(r.links))*countPausePerLink))
 }
 
-func (*memoryBudget) Ready(*loop.End, socket.Events) {}
+func (*memoryLimiter) Ready(*loop.Socket, socket.Events) {}
 
-func (b *memoryBudget) Due() {
+func (b *memoryLimiter) Due() {
 	r, limit := b.relay, b.relay.config.MemoryLimit
 	room := limit / 4 * 3
 	if r.config.AppSharesMemory {
@@ -143,7 +143,7 @@ func (b *memoryBudget) Due() {
 }
 
 // count weighs the links. A buffer goes on filling for a while after its last read, which growing says.
-func (b *memoryBudget) count() (total int, growing bool) {
+func (b *memoryLimiter) count() (total int, growing bool) {
 	r := b.relay
 	appsShare := b.appsShare()
 	for _, l := range r.links {
@@ -176,7 +176,7 @@ func (l *link) holdsAppBack() bool {
 
 // appsShare is what the app's own socket holds for each link that is not reading it. That is
 // the kernel's choice: tens of kilobytes under CUBIC, and a megabyte under BBR.
-func (b *memoryBudget) appsShare() int {
+func (b *memoryLimiter) appsShare() int {
 	r := b.relay
 	held := 0
 	for _, l := range r.links {

@@ -83,7 +83,7 @@ type Relay struct {
 	maxLinks int
 	// evictAt is when to look for idle links again, after running out of room.
 	evictAt  loop.Instant
-	budget   memoryBudget
+	limiter  memoryLimiter
 	warnings warnings
 }
 
@@ -97,7 +97,7 @@ func New(config Config) (*Relay, error) {
 		return nil, fmt.Errorf("cannot start the relay: %w", err)
 	}
 	r := &Relay{config: config, log: cmp.Or(config.Log, zap.NewNop()), loop: events, maxLinks: connectionLimit(config.MemoryLimit)}
-	r.budget = memoryBudget{relay: r, timer: events.NewTimer(&r.budget)}
+	r.limiter = memoryLimiter{relay: r, timer: events.NewTimer(&r.limiter)}
 	r.shared = protocol.Shared{
 		Clock: &events.Clock, Memory: &events.Memory, Ledger: ledger.Ledger{Clock: &events.Clock},
 		Options: protocol.Options{

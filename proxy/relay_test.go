@@ -38,7 +38,7 @@ func TestClosingServesWhatHasBegunAndEndsWhatIsIdle(t *testing.T) {
 	silent, justAccepted, inHead := r.dial(), r.dial(), r.dial()
 	inHead.send(post[:40])
 	address := r.Addr()
-	r.Age(-patience)
+	r.Age(-testTimeout)
 	r.Retire()
 	r.Close()
 
@@ -46,7 +46,7 @@ func TestClosingServesWhatHasBegunAndEndsWhatIsIdle(t *testing.T) {
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	idle.expectEnd("")
 	idlesApp.expectEnd("")
-	assert.Equal(t, 2, r.Load().Settling)
+	assert.Equal(t, 2, r.Load().Closing)
 	for client, rest := range map[*peer]string{justAccepted: post, inHead: post[40:]} {
 		client.send(rest)
 		app := r.accept()
@@ -54,7 +54,7 @@ func TestClosingServesWhatHasBegunAndEndsWhatIsIdle(t *testing.T) {
 		app.send(okay)
 		client.expectEnd(okayLast)
 	}
-	r.Age(patience + time.Second)
+	r.Age(testTimeout + time.Second)
 	silent.expectEnd("")
 	busysApp.send(okay)
 	busy.expectEnd(okayLast)
@@ -67,7 +67,7 @@ func TestARequestOnAConnectionClosedAsIdleIsNotForwardedAndCountsAsCut(t *testin
 	r.Retire()
 	r.Close()
 	client.send(post)
-	r.eventually("the loss", func() bool { return r.Tally().Cut == 1 })
+	r.eventually("the loss", func() bool { return r.Counters().Cut == 1 })
 	r.expectNoDial()
 }
 
@@ -98,11 +98,11 @@ func TestAResponseIsUndeliveredUntilTheClientHasAcknowledgedIt(t *testing.T) {
 	r.Close()
 	r.Age(10 * time.Second)
 	assert.Positive(t, r.Load().Undelivered)
-	assert.Equal(t, drain.Tally{Cut: 1}, r.Tally(), "an exit now would lose it")
+	assert.Equal(t, drain.Counters{Cut: 1}, r.Counters(), "an exit now would lose it")
 
-	assert.True(t, strings.HasSuffix(client.rest(), "\r\n\r\n"+body))
+	assert.True(t, strings.HasSuffix(client.readToEOF(), "\r\n\r\n"+body))
 	r.await("the acknowledgement", func(load drain.Load) bool { return load.Undelivered == 0 })
-	assert.Equal(t, drain.Tally{Served: 1, Total: 1}, r.Tally())
+	assert.Equal(t, drain.Counters{Served: 1, Total: 1}, r.Counters())
 }
 
 func TestCutRequestsStayBrokenAndAreListedWithoutSecrets(t *testing.T) {
@@ -116,12 +116,12 @@ func TestCutRequestsStayBrokenAndAreListedWithoutSecrets(t *testing.T) {
 	app.Close()
 	oldest.expectReset("")
 
-	tally := r.Tally()
-	assert.EqualValues(t, 2, tally.Cut)
-	require.Len(t, tally.OldestCut, 2)
-	assert.Equal(t, "POST /orders", tally.OldestCut[0].Method+" "+tally.OldestCut[0].Path)
-	assert.GreaterOrEqual(t, tally.OldestCut[0].AgeSeconds, 60.0)
-	assert.Equal(t, "/absolute", tally.OldestCut[1].Path)
+	counters := r.Counters()
+	assert.EqualValues(t, 2, counters.Cut)
+	require.Len(t, counters.OldestCut, 2)
+	assert.Equal(t, "POST /orders", counters.OldestCut[0].Method+" "+counters.OldestCut[0].Path)
+	assert.GreaterOrEqual(t, counters.OldestCut[0].AgeSeconds, 60.0)
+	assert.Equal(t, "/absolute", counters.OldestCut[1].Path)
 }
 
 func TestAnExitResetsWhatIsInFlight(t *testing.T) {
@@ -144,7 +144,7 @@ func TestHeldRequestsWaitForTheNextApp(t *testing.T) {
 	r.awaitBuffered()
 	r.expectNoDial()
 	assert.Zero(t, r.Load().InFlight, "the old app is not kept waiting for it")
-	assert.Zero(t, r.Tally().Cut)
+	assert.Zero(t, r.Counters().Cut)
 
 	r.open("GET / HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n")
 

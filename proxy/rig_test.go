@@ -21,8 +21,8 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/proxy"
 )
 
-// patience bounds waits for things that must happen; no test depends on how long they take.
-const patience = 20 * time.Second
+// testTimeout bounds waits for things that must happen; no test depends on how long they take.
+const testTimeout = 20 * time.Second
 
 const (
 	get      = "GET / HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -79,7 +79,7 @@ func startRelay(t testing.TB, config proxy.Config, upstream string) *rig {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.t.Helper()
-	require.Eventually(r.t, holds, patience, time.Millisecond, what)
+	require.Eventually(r.t, holds, testTimeout, time.Millisecond, what)
 }
 
 func (r *rig) await(what string, holds func(drain.Load) bool) {
@@ -89,7 +89,7 @@ func (r *rig) await(what string, holds func(drain.Load) bool) {
 
 func (r *rig) awaitIdle() {
 	r.t.Helper()
-	r.await("nothing in flight", func(load drain.Load) bool { return load.InFlight+load.Streams+load.Settling == 0 })
+	r.await("nothing in flight", func(load drain.Load) bool { return load.InFlight+load.Streams+load.Closing == 0 })
 }
 
 func (r *rig) awaitBuffered() {
@@ -107,7 +107,7 @@ func (r *rig) dial() *peer {
 
 func (r *rig) accept() *peer {
 	r.t.Helper()
-	require.NoError(r.t, r.appPort.SetDeadline(time.Now().Add(patience)))
+	require.NoError(r.t, r.appPort.SetDeadline(time.Now().Add(testTimeout)))
 	conn, err := r.appPort.Accept()
 	require.NoError(r.t, err)
 	return newPeer(r.t, conn)
@@ -153,7 +153,7 @@ func dial(t testing.TB, address string) *peer {
 
 func newPeer(t testing.TB, conn net.Conn) *peer {
 	t.Cleanup(func() { conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return &peer{conn.(*net.TCPConn), t}
 }
 
@@ -177,8 +177,8 @@ func (p *peer) tell(other *peer, text string) {
 	other.expect(text)
 }
 
-// rest reads up to a FIN.
-func (p *peer) rest() string {
+// readToEOF reads up to a FIN.
+func (p *peer) readToEOF() string {
 	p.t.Helper()
 	got, err := io.ReadAll(p)
 	require.NoError(p.t, err, "after %q", got)
@@ -187,7 +187,7 @@ func (p *peer) rest() string {
 
 func (p *peer) expectEnd(want string) {
 	p.t.Helper()
-	require.Equal(p.t, want, p.rest())
+	require.Equal(p.t, want, p.readToEOF())
 }
 
 func (p *peer) expectReset(want string) {
@@ -202,7 +202,7 @@ func (p *peer) expectSilence() {
 	require.NoError(p.t, p.SetReadDeadline(time.Now().Add(30*time.Millisecond)))
 	got, err := io.ReadAll(p)
 	require.True(p.t, len(got) == 0 && errors.Is(err, os.ErrDeadlineExceeded), "got %q, %v", got, err)
-	require.NoError(p.t, p.SetReadDeadline(time.Now().Add(patience)))
+	require.NoError(p.t, p.SetReadDeadline(time.Now().Add(testTimeout)))
 }
 
 func (p *peer) reset() {

@@ -42,7 +42,7 @@ func TestAWebSocketGets1001BetweenMessagesAndTheAppSeesTheClose(t *testing.T) {
 	app.send(goingAway)
 	client.expectEnd("")
 	app.expectEnd("")
-	assert.Equal(t, drain.Tally{StreamsClosed: 1, Total: 1}, r.Tally())
+	assert.Equal(t, drain.Counters{StreamsClosed: 1, Total: 1}, r.Counters())
 }
 
 func TestAWebSocketThatIgnoresTheCloseIsEndedAnyway(t *testing.T) {
@@ -62,7 +62,7 @@ func TestAWebSocketThatTheAppHasClosedGetsNoSecondClose(t *testing.T) {
 	r.endStreamsNow()
 	client.tell(app, clientsClose)
 	client.expectEnd("")
-	assert.Zero(t, r.Tally().StreamsClosed)
+	assert.Zero(t, r.Counters().StreamsClosed)
 }
 
 func TestAMalformedWebSocketFrameClosesItsConnection(t *testing.T) {
@@ -89,7 +89,7 @@ func TestStreamsAreEndedEvenlyOverTheSpread(t *testing.T) {
 		assert.Equal(t, len(clients)-i-1, r.Load().Streams)
 		r.Age(time.Hour)
 	}
-	assert.EqualValues(t, 4, r.Tally().StreamsClosed)
+	assert.EqualValues(t, 4, r.Counters().StreamsClosed)
 }
 
 func TestAnEventStreamEndsAfterAWholeEvent(t *testing.T) {
@@ -141,7 +141,7 @@ func TestAFiniteEventStreamCompletesDuringADrain(t *testing.T) {
 	r.Retire()
 	r.Age(time.Minute)
 	app.tell(client, "9\r\ndata: b\n\n\r\n0\r\n\r\n")
-	assert.Equal(t, drain.Tally{Served: 1, Total: 1}, r.Tally())
+	assert.Equal(t, drain.Counters{Served: 1, Total: 1}, r.Counters())
 }
 
 func TestATCPRouteLetsTheServerSpeakFirstAndPassesHalfCloses(t *testing.T) {

@@ -35,7 +35,7 @@ func TestAClientWithNoRoomIsToldFromOneThatHasVanished(t *testing.T) {
 	require.Equal(t, 1, r.Stats().Connections, "it was left to the kernel, which the pod's end takes away")
 	client.vanish()
 	r.await("its silence", func(load drain.Load) bool { return !load.Receiving })
-	assert.EqualValues(t, 1, r.Tally().Cut)
+	assert.EqualValues(t, 1, r.Counters().Cut)
 }
 
 func TestADrainWaitsForTheKernelsQueueAndMakesRoomForIt(t *testing.T) {
@@ -66,7 +66,7 @@ func TestWhatIsLeftInTheKernelsQueueIsCounted(t *testing.T) {
 	r.expectCounts(counts{cut: 11})
 }
 
-func TestTheRelaysOwnAbsenceUsesUpNobodysPatience(t *testing.T) {
+func TestTheRelaysOwnPauseUsesUpNobodysTimeout(t *testing.T) {
 	r := newRig(t, proxy.Config{})
 	client := r.dial()
 	r.Retire()

@@ -18,9 +18,9 @@ const (
 	// after a second. It is made afresh after this long, and then less and less often.
 	firstRetry, retryDoublings = 2 * time.Millisecond, 6
 	// Descriptors and ports come back as other connections end.
-	shortagePatience = 10 * time.Second
+	shortageTimeout = 10 * time.Second
 	// The kernel gives up on a dial after about this long.
-	linePatience = 2 * time.Minute
+	dialQueueTimeout = 2 * time.Minute
 )
 
 // dialState is how far a link is with getting a connection to the app.
@@ -30,9 +30,9 @@ const (
 	notDialling dialState = iota
 	// awaitingApp waits for the app to come back, or for the means to dial.
 	awaitingApp
-	// inLine waits behind a dial that the app has not taken yet. Dialling too would only overflow its queue.
-	inLine
-	firstInLine
+	// queued waits behind a dial that the app has not taken yet. Dialling too would only overflow its queue.
+	queued
+	firstQueued
 )
 
 // upstream is a link's way to the app.
@@ -80,12 +80,12 @@ func (l *link) dial() error {
 	case l.Mode.Holding && l.mayWaitForApp():
 		l.dialLater(awaitingApp, redialPause)
 		return nil
-	case len(port.line) > 0 && port.line[0] != l:
-		l.dialState, port.line = inLine, append(port.line, l)
+	case len(port.dialQueue) > 0 && port.dialQueue[0] != l:
+		l.dialState, port.dialQueue = queued, append(port.dialQueue, l)
 		return nil
 	}
 	l.dialState = notDialling
-	fd, err := port.dial(l.port.relay.budget.admit(l))
+	fd, err := port.dial(l.port.relay.limiter.admit(l))
 	if err != nil {
 		return err
 	}
@@ -96,43 +96,43 @@ func (l *link) dial() error {
 	return nil
 }
 
-// keepLine starts a line when a dial is not taken at once, and lets the next link go when the first is through.
-func (l *link) keepLine() {
+// updateDialQueue starts a line when a dial is not taken at once, and lets the next link go when the first is through.
+func (l *link) updateDialQueue() {
 	port := &l.port.app
-	first := len(port.line) > 0 && port.line[0] == l
+	first := len(port.dialQueue) > 0 && port.dialQueue[0] == l
 	switch {
 	case l.app.Connecting && port.local && l.dialState == notDialling:
 		if !first {
-			port.line = append(port.line, l)
+			port.dialQueue = append(port.dialQueue, l)
 		}
-		l.dialLater(firstInLine, firstRetry<<l.retries)
+		l.dialLater(firstQueued, firstRetry<<l.retries)
 		l.retries = min(l.retries+1, retryDoublings)
-	case first && !l.app.Connecting && l.dialState != inLine:
-		if l.dialState == firstInLine {
+	case first && !l.app.Connecting && l.dialState != queued:
+		if l.dialState == firstQueued {
 			l.dialState = notDialling
 		}
 		// Those that have left the line meanwhile are taken out only here.
-		for len(port.line) > 0 && port.line[0].dialState != inLine {
-			port.line[0], port.line = nil, port.line[1:]
+		for len(port.dialQueue) > 0 && port.dialQueue[0].dialState != queued {
+			port.dialQueue[0], port.dialQueue = nil, port.dialQueue[1:]
 		}
-		if len(port.line) > 0 {
-			port.line[0].dialLater(inLine, 0)
+		if len(port.dialQueue) > 0 {
+			port.dialQueue[0].dialLater(queued, 0)
 		}
 	}
 }
 
-func (l *link) reviewDial() {
-	waitsItsTurn := l.dialState == inLine && l.port.app.line[0] != l
+func (l *link) tickDial() {
+	waitsItsTurn := l.dialState == queued && l.port.app.dialQueue[0] != l
 	if l.dialState == notDialling || waitsItsTurn || !l.Reached(l.dialAt) {
 		return
 	}
-	if l.dialState == firstInLine {
+	if l.dialState == firstQueued {
 		if l.app.Connecting = l.app.Connecting && !l.app.FD.Remote().IsValid(); !l.app.Connecting {
 			return
 		}
 		l.app.Detach(false)
 	}
-	if l.dialState != awaitingApp && l.Now-l.needed > linePatience+l.port.relay.config.RestartWait {
+	if l.dialState != awaitingApp && l.Now-l.needed > dialQueueTimeout+l.port.relay.config.RestartWait {
 		l.dialFailed(unix.ETIMEDOUT)
 	} else if err := l.dial(); err != nil {
 		l.dialFailed(err)
@@ -160,7 +160,7 @@ func (l *link) dialFailed(err error) {
 	switch {
 	case l.lingering != nil:
 		l.DropApp(false)
-	case refused && l.mayWaitForApp(), isShortage(err) && l.Now < l.needed+shortagePatience:
+	case refused && l.mayWaitForApp(), isShortage(err) && l.Now < l.needed+shortageTimeout:
 		l.dialLater(awaitingApp, redialPause)
 	default:
 		l.port.relay.warn(protocol.DialFailed, zap.Stringer("upstream", l.port.app.address), zap.Error(err))
@@ -180,7 +180,7 @@ func (l *link) DropApp(reset bool) {
 	if port := &l.port.app; port.how.Sparing && l.app.FinSent() && l.app.EOF && len(port.spent) < maxSpentPorts {
 		port.spent = append(port.spent, l.app.FD.Local())
 	}
-	l.port.relay.budget.resize(l, unsized)
+	l.port.relay.limiter.resize(l, unsized)
 	l.app.Drop(reset)
 	l.dialState = notDialling
 }

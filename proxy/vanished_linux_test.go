@@ -33,5 +33,5 @@ func TestAnIdleHTTP2ClientThatHasVanishedHasLostNothing(t *testing.T) {
 	r.Close()
 	r.awaitIdle()
 	assert.Zero(t, r.Load().Undelivered)
-	assert.Equal(t, drain.Tally{Total: 1}, r.Tally())
+	assert.Equal(t, drain.Counters{Total: 1}, r.Counters())
 }

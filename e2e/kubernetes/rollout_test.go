@@ -55,9 +55,9 @@ func assertLosslessRollout(t *testing.T, e example, edits ...[2]string) {
 	rollout, result := rollUnderLoad(t, ns)
 
 	assert.Zero(t, result.Lost())
-	for protocol, tally := range map[string]wire.Tally{"HTTP": result.HTTP, "gRPC": result.GRPC, "WebSocket": result.WebSocket} {
-		assert.Positive(t, servedByAny(tally, rollout.Old), "%s served by the old pods", protocol)
-		assert.Positive(t, servedByAny(tally, rollout.New), "%s served by the new pods", protocol)
+	for protocol, counters := range map[string]wire.Counters{"HTTP": result.HTTP, "gRPC": result.GRPC, "WebSocket": result.WebSocket} {
+		assert.Positive(t, servedByAny(counters, rollout.Old), "%s served by the old pods", protocol)
+		assert.Positive(t, servedByAny(counters, rollout.New), "%s served by the new pods", protocol)
 	}
 	for i, old := range rollout.Old {
 		assertCleanReport(t, logs[i], 1)
@@ -76,9 +76,9 @@ func rollUnderLoad(t *testing.T, ns *cluster.Namespace) (cluster.Rollout, wire.L
 	return rollout, result
 }
 
-func servedByAny(tally wire.Tally, pods []cluster.Pod) (count int) {
+func servedByAny(counters wire.Counters, pods []cluster.Pod) (count int) {
 	for _, pod := range pods {
-		count += tally.ServedBy[pod.Name()]
+		count += counters.ServedBy[pod.Name()]
 	}
 	return count
 }

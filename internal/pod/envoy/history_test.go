@@ -33,7 +33,7 @@ func TestAResetIsALostRequestUnlessItEndsAStreamThatWasLeftOpen(t *testing.T) {
 	s.Hold()
 	s.EndStreams(0)
 	s.record(reading{}, counts{requests: 3, resets: 3})
-	assert.Equal(t, drain.Tally{Cut: 1, StreamsCut: 2, Total: 3}, s.Tally())
+	assert.Equal(t, drain.Counters{Cut: 1, StreamsCut: 2, Total: 3}, s.Counters())
 }
 
 func TestASlowHealthCheckIsTakenBackWhenItFinishes(t *testing.T) {

@@ -23,7 +23,7 @@ func (p *pod) failCall() {
 }
 
 func TestAResponseThatEnvoyHasNotSentHoldsUpTheDrain(t *testing.T) {
-	for gauge, ifLeft := range map[string]drain.Tally{
+	for gauge, ifLeft := range map[string]drain.Counters{
 		"http.ingress.http.downstream_cx_tx_bytes_buffered": {Cut: 1, Total: 1},
 		"http2.pending_send_bytes":                          {Served: 1, Unsure: true, Total: 1},
 	} {
@@ -34,11 +34,11 @@ func TestAResponseThatEnvoyHasNotSentHoldsUpTheDrain(t *testing.T) {
 			p.envoy.Load().Adjust(gauge, 4096)
 			p.awaitReadings(1)
 			assert.Equal(t, 1, p.source.Load().InFlight)
-			assert.Equal(t, ifLeft, p.source.Tally())
+			assert.Equal(t, ifLeft, p.source.Counters())
 
 			p.envoy.Load().Adjust(gauge, -4096)
 			p.settled()
-			assert.Equal(t, drain.Tally{Served: 1, Total: 1}, p.source.Tally())
+			assert.Equal(t, drain.Counters{Served: 1, Total: 1}, p.source.Counters())
 		})
 	}
 }
@@ -62,7 +62,7 @@ func TestEnvoysOwnRepliesAreNoSignOfLife(t *testing.T) {
 }
 
 func TestAGRPCCallThatEnvoyFailsAfterCloseIsLost(t *testing.T) {
-	for hide, want := range map[string]drain.Tally{
+	for hide, want := range map[string]drain.Counters{
 		"":         {Cut: 1, Total: 1},
 		"cluster.": {Served: 1, Unsure: true, Total: 1},
 	} {
@@ -71,7 +71,7 @@ func TestAGRPCCallThatEnvoyFailsAfterCloseIsLost(t *testing.T) {
 			p.source.Close()
 			p.failCall()
 			p.settled()
-			assert.Equal(t, want, p.source.Tally())
+			assert.Equal(t, want, p.source.Counters())
 		})
 	}
 }
@@ -91,12 +91,12 @@ func TestAResponseThatEnvoyGivesUpOnLeavesTheReportUnsure(t *testing.T) {
 	p := newPod(t, setup{}).drain()
 	p.envoy.Load().Adjust(timeouts, 1)
 	p.settled()
-	assert.Zero(t, p.source.Tally(), "that client had everything, and was only slow to hang up")
+	assert.Zero(t, p.source.Counters(), "that client had everything, and was only slow to hang up")
 
 	p.envoy.Load().Adjust(buffered, 1)
 	p.awaitReadings(1)
 	p.envoy.Load().Adjust(timeouts, 1)
 	p.envoy.Load().Adjust(buffered, -1)
 	p.settled()
-	assert.Equal(t, drain.Tally{Unsure: true}, p.source.Tally())
+	assert.Equal(t, drain.Counters{Unsure: true}, p.source.Counters())
 }

@@ -99,7 +99,7 @@ func (s *Source) Load() drain.Load {
 		load.Streams = int(h.latest.streams())
 	}
 	if shutAt := s.drain.shutAt; !shutAt.IsZero() && load.LastArrival.After(shutAt) && h.at.Sub(load.LastArrival) < settleTime {
-		load.Settling = 1
+		load.Closing = 1
 	}
 	return load
 }
@@ -171,6 +171,9 @@ func (s *Source) Resume() {
 
 // Cut does nothing: Envoy itself resets or answers 503 when the app dies under a request.
 func (s *Source) Cut() {}
+
+// CutEndless does nothing: Envoy has no way to end one stream.
+func (s *Source) CutEndless() {}
 
 func (s *Source) beginEra() {
 	s.draining = true

@@ -46,7 +46,7 @@ func TestEachRequestArrivesOnceAndIsInFlightUntilAnswered(t *testing.T) {
 	go p.get("ingress", "/slow", "")
 	busy := p.await(func(load drain.Load) bool { return load.InFlight == 1 && load.Arrivals == 4 })
 	assert.True(t, busy.LastArrival.After(quick.LastArrival))
-	assert.Equal(t, drain.Tally{Served: 3, Cut: 1, Total: 3}, p.source.Tally())
+	assert.Equal(t, drain.Counters{Served: 3, Cut: 1, Total: 3}, p.source.Counters())
 
 	p.finish <- http.StatusOK
 	p.await(func(load drain.Load) bool { return load.InFlight == 0 })
@@ -54,7 +54,7 @@ func TestEachRequestArrivesOnceAndIsInFlightUntilAnswered(t *testing.T) {
 	assert.Equal(t, busy.LastArrival, done.LastArrival)
 	assert.True(t, done.LastCompletion.After(busy.LastArrival))
 	assert.True(t, done.LastResponse.After(busy.LastArrival))
-	assert.Equal(t, drain.Tally{Served: 4, Total: 4}, p.source.Tally())
+	assert.Equal(t, drain.Counters{Served: 4, Total: 4}, p.source.Counters())
 }
 
 func TestProbesAreNotTraffic(t *testing.T) {
@@ -84,7 +84,7 @@ func TestAServerErrorIsNoSignOfLifeAndAfterCloseIsALostRequest(t *testing.T) {
 	p.source.Close()
 	p.finish <- http.StatusServiceUnavailable
 	assert.Zero(t, p.settled().LastResponse)
-	assert.Equal(t, drain.Tally{Cut: 1, Total: 1}, p.source.Tally())
+	assert.Equal(t, drain.Counters{Cut: 1, Total: 1}, p.source.Counters())
 }
 
 func TestStreamsHoldUpADrainUntilTheyAreToBeEnded(t *testing.T) {
@@ -103,7 +103,7 @@ func TestStreamsHoldUpADrainUntilTheyAreToBeEnded(t *testing.T) {
 	assert.Equal(t, 2, p.settled().Streams, "an idle HTTP connection is no stream")
 	p.source.EndStreams(0)
 	assert.Zero(t, p.source.Load().Streams)
-	assert.Equal(t, drain.Tally{Observed: drain.ObservedConnections, StreamsCut: 2}, p.source.Tally())
+	assert.Equal(t, drain.Counters{Observed: drain.ObservedConnections, StreamsCut: 2}, p.source.Counters())
 	p.source.Resume()
 	assert.Equal(t, 2, p.source.Load().Streams)
 }
@@ -111,10 +111,10 @@ func TestStreamsHoldUpADrainUntilTheyAreToBeEnded(t *testing.T) {
 func TestARequestAfterCloseMustBeFollowedBySilence(t *testing.T) {
 	p := newPod(t, setup{}).drain()
 	p.source.Close()
-	assert.Zero(t, p.settled().Settling)
+	assert.Zero(t, p.settled().Closing)
 	p.get("ingress", "/", "")
-	p.await(func(load drain.Load) bool { return load.Arrivals == 1 && load.Settling == 1 })
-	load := p.await(func(load drain.Load) bool { return load.Settling == 0 })
+	p.await(func(load drain.Load) bool { return load.Arrivals == 1 && load.Closing == 1 })
+	load := p.await(func(load drain.Load) bool { return load.Closing == 0 })
 	assert.GreaterOrEqual(t, time.Since(load.LastArrival), time.Second)
 }
 
@@ -193,5 +193,5 @@ func TestRequestsFromBeforeTheFirstReadingAreARecentArrivalOfUnknownRhythm(t *te
 	load := p.drain().settled()
 	assert.EqualValues(t, 1, load.Arrivals)
 	assert.True(t, load.LastArrival.After(started))
-	assert.EqualValues(t, 20, p.source.Tally().Total)
+	assert.EqualValues(t, 20, p.source.Counters().Total)
 }

@@ -94,7 +94,7 @@ func TestAnEnvoyThatHasGoneIsUnreadableAndItsRequestsAreCut(t *testing.T) {
 	load := p.source.Load()
 	assert.True(t, load.Open, "a drain is skipped for traffic that never opened")
 	assert.Zero(t, load.InFlight, "there is nothing left to wait for")
-	assert.EqualValues(t, 1, p.source.Tally().Cut)
+	assert.EqualValues(t, 1, p.source.Counters().Cut)
 }
 
 func TestTrafficIsOpenAndUnreadableBeforeTheFirstReading(t *testing.T) {

@@ -142,16 +142,16 @@ func (w *Watch) release() {
 	w.startCountingRefusals()
 }
 
-// Tally implements [drain.Traffic]. Its counts of requests are the least that there were.
-func (w *Watch) Tally() drain.Tally {
+// Counters implements [drain.Traffic]. Its counts of requests are the least that there were.
+func (w *Watch) Counters() drain.Counters {
 	if w.table == nil {
 		if w.config.behindRelay() {
-			return drain.Tally{}
+			return drain.Counters{}
 		}
-		return drain.Tally{Observed: drain.ObservedNothing, Unwatchable: w.blind}
+		return drain.Counters{Observed: drain.ObservedNothing, Unwatchable: w.blind}
 	}
 	if w.drain == nil {
-		return drain.Tally{Observed: drain.ObservedConnections, Total: w.total}
+		return drain.Counters{Observed: drain.ObservedConnections, Total: w.total}
 	}
 	w.lookUntilSettled()
 	a := *w.drain
@@ -160,24 +160,24 @@ func (w *Watch) Tally() drain.Tally {
 			a.add(c.fateAfterRelease(a.released, c.leaver()))
 		}
 	}
-	tally := drain.Tally{
+	counters := drain.Counters{
 		Observed: drain.ObservedConnections, Served: a.served, Cut: a.cut, Total: w.total, PersistentClients: a.persistent,
 		Unsure: a.unsure, LateConnections: a.refusals.count(),
 	}
 	switch {
 	case !w.config.behindRelay():
 		// A reset that met a closed connection may have been for a request, or for a farewell.
-		tally.Unsure = tally.Unsure || a.refusals.resets > 0
-		if tally.Unlistened = w.unlistened(); w.Presence() == drain.Unseen {
-			tally.Observed = drain.ObservedNothing
+		counters.Unsure = counters.Unsure || a.refusals.resets > 0
+		if counters.Unlistened = w.unlistened(); w.Presence() == drain.Unseen {
+			counters.Observed = drain.ObservedNothing
 		}
-	case a.active == 0 && (!tally.Unsure || w.load.Arrivals == 0):
+	case a.active == 0 && (!counters.Unsure || w.load.Arrivals == 0):
 		// Only a stranger's bytes can change a relay's report.
-		return drain.Tally{LateConnections: tally.LateConnections}
+		return drain.Counters{LateConnections: counters.LateConnections}
 	default:
-		tally.BypassConnections = a.active
+		counters.BypassConnections = a.active
 	}
-	return tally
+	return counters
 }
 
 // lookUntilSettled gives the ends of connections that have left the table a moment to be announced.

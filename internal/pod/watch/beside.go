@@ -34,7 +34,7 @@ func (b Beside) Load() drain.Load {
 	load.LastResponse = latest(load.LastResponse, watched.LastResponse)
 	load.InFlight += watched.InFlight
 	load.Streams += watched.Streams
-	load.Settling += watched.Settling
+	load.Closing += watched.Closing
 	load.Undelivered += watched.Undelivered
 	load.Receiving = load.Receiving || watched.Receiving
 	return load
@@ -47,22 +47,22 @@ func latest(a, b time.Time) time.Time {
 	return a
 }
 
-// Tally implements [drain.Traffic].
-func (b Beside) Tally() drain.Tally {
-	tally, watched := b.First.Tally(), b.Watch.Tally()
-	if watched.Observed != "" && tally.Observed != drain.ObservedNothing {
-		tally.Observed = watched.Observed
+// Counters implements [drain.Traffic].
+func (b Beside) Counters() drain.Counters {
+	counters, watched := b.First.Counters(), b.Watch.Counters()
+	if watched.Observed != "" && counters.Observed != drain.ObservedNothing {
+		counters.Observed = watched.Observed
 	}
-	tally.Served += watched.Served
-	tally.Cut += watched.Cut
-	tally.Total += watched.Total
-	tally.BypassConnections += watched.BypassConnections
-	tally.PersistentClients += watched.PersistentClients
+	counters.Served += watched.Served
+	counters.Cut += watched.Cut
+	counters.Total += watched.Total
+	counters.BypassConnections += watched.BypassConnections
+	counters.PersistentClients += watched.PersistentClients
 	// Both read the namespace's one count of resets.
-	tally.LateConnections = max(tally.LateConnections, watched.LateConnections)
-	tally.Unsure = tally.Unsure || watched.Unsure
-	tally.Unwatchable, tally.Unlistened = cmp.Or(watched.Unwatchable, tally.Unwatchable), cmp.Or(watched.Unlistened, tally.Unlistened)
-	return tally
+	counters.LateConnections = max(counters.LateConnections, watched.LateConnections)
+	counters.Unsure = counters.Unsure || watched.Unsure
+	counters.Unwatchable, counters.Unlistened = cmp.Or(watched.Unwatchable, counters.Unwatchable), cmp.Or(watched.Unlistened, counters.Unlistened)
+	return counters
 }
 
 // Retire implements [drain.Traffic].
@@ -88,12 +88,8 @@ func (b Beside) Resume() { b.each(drain.Traffic.Resume) }
 // Cut implements [drain.Traffic].
 func (b Beside) Cut() { b.each(drain.Traffic.Cut) }
 
-// CutEndless passes on that optional method of a [drain.Traffic].
-func (b Beside) CutEndless() {
-	if first, can := b.First.(interface{ CutEndless() }); can {
-		first.CutEndless()
-	}
-}
+// CutEndless implements [drain.Traffic].
+func (b Beside) CutEndless() { b.each(drain.Traffic.CutEndless) }
 
 func (b Beside) each(call func(drain.Traffic)) {
 	call(b.First)

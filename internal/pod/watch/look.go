@@ -220,7 +220,7 @@ func (w *Watch) sum(waiting int) {
 	if slices.ContainsFunc(w.ports, w.overflowing) {
 		counts[settling]++
 	}
-	w.load.InFlight, w.load.Streams, w.load.Settling = max(counts[inFlight], waiting), counts[streaming], counts[settling]
+	w.load.InFlight, w.load.Streams, w.load.Closing = max(counts[inFlight], waiting), counts[streaming], counts[settling]
 	w.load.AsOf = w.now
 	if w.drain != nil {
 		w.load.Peers = w.peers.since(w.now.Add(-longestPatience))

@@ -73,12 +73,12 @@ func TestOnlyRefusalsOnATrafficPortAfterItClosedAreLate(t *testing.T) {
 		for range 3 {
 			refused(net.Dial("tcp", "127.0.0.1:1"))
 		}
-		assert.Equal(t, "clean", verdict(r.Tally()))
+		assert.Equal(t, "clean", verdict(r.Counters()))
 
 		refused(dialFromAfar(traffic))
 		refused(dialFromAfar(traffic))
 		refused(net.Dial("tcp", traffic))
-		require.Eventually(t, func() bool { return r.Tally().LateConnections >= 3 }, patience, poll)
-		assert.EqualValues(t, 3, r.Tally().LateConnections)
+		require.Eventually(t, func() bool { return r.Counters().LateConnections >= 3 }, patience, poll)
+		assert.EqualValues(t, 3, r.Counters().LateConnections)
 	}
 }

@@ -119,7 +119,7 @@ func (r *rig) until(what string, holds func(drain.Load) bool) drain.Load {
 func (r *rig) untilCalm() drain.Load {
 	r.Helper()
 	r.fresh()
-	return r.until("calm", func(load drain.Load) bool { return load.InFlight+load.Streams+load.Settling == 0 })
+	return r.until("calm", func(load drain.Load) bool { return load.InFlight+load.Streams+load.Closing == 0 })
 }
 
 // watchFor goes on looking, and checks every load.
@@ -134,15 +134,15 @@ func (r *rig) watchFor(span time.Duration, what string, holds func(drain.Load) b
 	}
 }
 
-func held(load drain.Load) bool { return load.InFlight+load.Streams+load.Settling > 0 }
+func held(load drain.Load) bool { return load.InFlight+load.Streams+load.Closing > 0 }
 
 func busy(load drain.Load) bool { return load.InFlight == 1 }
 
-func verdict(tally drain.Tally) string {
+func verdict(counters drain.Counters) string {
 	switch {
-	case tally.Cut > 0:
+	case counters.Cut > 0:
 		return "cut"
-	case tally.Unsure || tally.LateConnections > 0:
+	case counters.Unsure || counters.LateConnections > 0:
 		return "unknown"
 	default:
 		return "clean"

@@ -61,7 +61,7 @@ func TestBehindARelayOnlyStrangersAreTraffic(t *testing.T) {
 		}
 		load := r.fresh()
 		assert.Equal(t, drain.Load{AsOf: load.AsOf}, load)
-		assert.Equal(t, drain.Tally{}, r.Tally())
+		assert.Equal(t, drain.Counters{}, r.Counters())
 
 		r.once(r.connectFrom(source))
 		stranger, strangersApp := r.connectFrom(source)
@@ -70,7 +70,7 @@ func TestBehindARelayOnlyStrangersAreTraffic(t *testing.T) {
 		r.Close()
 		keptApp.Close()
 		strangersApp.Close()
-		assert.Equal(t, drain.Tally{Observed: drain.ObservedConnections, Served: 1, Total: 1, Cut: 1, BypassConnections: 2}, r.Tally())
+		assert.Equal(t, drain.Counters{Observed: drain.ObservedConnections, Served: 1, Total: 1, Cut: 1, BypassConnections: 2}, r.Counters())
 	}
 }
 
@@ -108,7 +108,7 @@ func TestOursAreNoStrangersWhenTheirEndsAreAnnouncedLate(t *testing.T) {
 	listedApp.Close()
 	briefApp.Close()
 	r.watchFor(200*time.Millisecond, "after their ends", noTraffic)
-	assert.Equal(t, drain.Tally{}, r.Tally())
+	assert.Equal(t, drain.Counters{}, r.Counters())
 }
 
 func TestOnlyAClientInTheQueueAtTheReleaseIsADoubt(t *testing.T) {
@@ -126,7 +126,7 @@ func TestOnlyAClientInTheQueueAtTheReleaseIsADoubt(t *testing.T) {
 		r.Close()
 		noteIf("after")
 		r.once(client, r.accept())
-		assert.Equal(t, want, verdict(r.Tally()), "noted as our dial %s the release", noted)
+		assert.Equal(t, want, verdict(r.Counters()), "noted as our dial %s the release", noted)
 	}
 }
 
@@ -137,9 +137,9 @@ func TestBehindARelayAKnockThatDiesWithTheAppIsNoDoubt(t *testing.T) {
 	r.dial()
 	r.Close()
 	r.listener.Close()
-	tally := r.Tally()
-	assert.False(t, tally.Unsure)
-	assert.Empty(t, tally.Observed)
+	counters := r.Counters()
+	assert.False(t, counters.Unsure)
+	assert.Empty(t, counters.Observed)
 }
 
 func TestTheKubeletsProbesAreKnownByTheirBeat(t *testing.T) {
@@ -293,7 +293,7 @@ func BenchmarkLookAt10000Connections(b *testing.B) {
 	w.Retire()
 	require.Equal(b, 10_000, w.Load().InFlight)
 	for b.Loop() {
-		// A tally always takes a look.
-		w.Tally()
+		// A counters always takes a look.
+		w.Counters()
 	}
 }

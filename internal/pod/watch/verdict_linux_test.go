@@ -170,7 +170,7 @@ func TestTheVerdictClaimsWhatWasSeen(t *testing.T) {
 			r.listener.Close()
 			_, err := net.Dial("tcp", r.listener.Addr().String())
 			require.Error(r, err)
-			require.Eventually(r, func() bool { return r.Tally().LateConnections == 1 }, patience, poll)
+			require.Eventually(r, func() bool { return r.Counters().LateConnections == 1 }, patience, poll)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -179,14 +179,14 @@ func TestTheVerdictClaimsWhatWasSeen(t *testing.T) {
 			r.Retire()
 			client, app := r.connect()
 			c.play(r, client, app)
-			assert.Equal(t, c.want, verdict(r.Tally()))
+			assert.Equal(t, c.want, verdict(r.Counters()))
 
 			client.Close()
 			app.Close()
 			gone(r)
 			r.Resume()
 			r.Retire()
-			assert.Equal(t, "clean", verdict(r.Tally()), "the next drain starts afresh")
+			assert.Equal(t, "clean", verdict(r.Counters()), "the next drain starts afresh")
 		})
 	}
 }
@@ -204,5 +204,5 @@ func TestClientsThatKeepSendingAreCountedAsPersistent(t *testing.T) {
 		r.fresh()
 	}
 	r.Close()
-	assert.EqualValues(t, 1, r.Tally().PersistentClients)
+	assert.EqualValues(t, 1, r.Counters().PersistentClients)
 }

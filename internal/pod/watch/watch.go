@@ -1,7 +1,7 @@
 // Package watch drains ports that the app itself serves, by watching the kernel's socket table.
 //
 // It sees who spoke last on each connection, and never what was said. So it waits when in doubt,
-// and where it cannot tell whether a request was answered, its tally says that it is unsure.
+// and where it cannot tell whether a request was answered, its counters says that it is unsure.
 package watch
 
 import (
@@ -215,3 +215,6 @@ func (w *Watch) Resume() {
 
 // Cut implements [drain.Traffic]. The app's connections are not ours to break.
 func (w *Watch) Cut() {}
+
+// CutEndless implements [drain.Traffic].
+func (w *Watch) CutEndless() {}

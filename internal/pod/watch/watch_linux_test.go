@@ -54,7 +54,7 @@ func TestARequestIsInFlightUntilItIsAnswered(t *testing.T) {
 
 			r.Close()
 			app.Close()
-			assert.Equal(t, drain.Tally{Observed: drain.ObservedConnections, Served: 1, Total: 1}, r.Tally())
+			assert.Equal(t, drain.Counters{Observed: drain.ObservedConnections, Served: 1, Total: 1}, r.Counters())
 		})
 	}
 }
@@ -121,7 +121,7 @@ func TestAnEndThatIsAnnouncedLateCountsOnce(t *testing.T) {
 			require.NoError(t, app.Close())
 			r.until("the arrival", func(load drain.Load) bool { return load.Arrivals > 0 })
 			r.watchFor(200*time.Millisecond, "one arrival", func(load drain.Load) bool { return load.Arrivals == 1 })
-			assert.Equal(t, listed != beforeTheDrain, r.Tally().Served == 1)
+			assert.Equal(t, listed != beforeTheDrain, r.Counters().Served == 1)
 		})
 	}
 }
@@ -155,7 +155,7 @@ func TestWhoSpokeLastIsKnownWhenBothSpokeInOneTick(t *testing.T) {
 				}
 				r.untilCalm()
 				r.Close()
-				assert.Equal(t, "clean", verdict(r.Tally()))
+				assert.Equal(t, "clean", verdict(r.Counters()))
 			})
 		}
 	}
@@ -250,7 +250,7 @@ func TestAnUnfinishedAnswerHoldsTheDrainAndIsNeverClean(t *testing.T) {
 			r.watchFor(700*time.Millisecond, "held", held)
 			r.Close()
 			app.Close()
-			assert.NotEqual(t, "clean", verdict(r.Tally()))
+			assert.NotEqual(t, "clean", verdict(r.Counters()))
 		})
 	}
 }
@@ -306,7 +306,7 @@ func TestEveryListenerOfAPortCounts(t *testing.T) {
 	assert.Equal(t, drain.Running, r.Presence())
 	listeners[2].Close()
 	r.until("none in flight", func(load drain.Load) bool { return load.InFlight == 0 })
-	assert.EqualValues(t, 30, r.Tally().Cut)
+	assert.EqualValues(t, 30, r.Counters().Cut)
 	assert.Equal(t, drain.Refusing, r.Presence())
 }
 
@@ -326,12 +326,12 @@ func TestAClientThatAFullQueueTurnedAwayIsWaitedFor(t *testing.T) {
 			conn.Close()
 		}
 	}()
-	r.until("the overflow", func(load drain.Load) bool { return load.Settling > 0 })
+	r.until("the overflow", func(load drain.Load) bool { return load.Closing > 0 })
 	r.accept().Close()
 	first.Close()
 	r.watchFor(300*time.Millisecond, "held, with nothing in the table", held)
 	r.Close()
-	assert.Equal(t, "unknown", verdict(r.Tally()))
+	assert.Equal(t, "unknown", verdict(r.Counters()))
 }
 
 func TestAPortOnWhichNothingListensIsNamedAndProvesNothing(t *testing.T) {
@@ -345,9 +345,9 @@ func TestAPortOnWhichNothingListensIsNamedAndProvesNothing(t *testing.T) {
 
 	w.Retire()
 	w.Close()
-	tally := w.Tally()
-	assert.Equal(t, drain.ObservedNothing, tally.Observed)
-	assert.Equal(t, strconv.Itoa(int(port)), tally.Unlistened)
+	counters := w.Counters()
+	assert.Equal(t, drain.ObservedNothing, counters.Observed)
+	assert.Equal(t, strconv.Itoa(int(port)), counters.Unlistened)
 	assert.Equal(t, 1, logs.FilterMessageSnippet("nothing has listened").Len())
 }
 
@@ -366,9 +366,9 @@ func TestWithoutTheTableADrainIsAFixedWait(t *testing.T) {
 	w.Retire()
 	assert.Equal(t, drain.Load{Open: true}, w.Load())
 	w.Close()
-	tally := w.Tally()
-	assert.Equal(t, drain.ObservedNothing, tally.Observed)
-	assert.Contains(t, tally.Unwatchable, "socket table")
+	counters := w.Counters()
+	assert.Equal(t, drain.ObservedNothing, counters.Observed)
+	assert.Contains(t, counters.Unwatchable, "socket table")
 	assert.Equal(t, 1, logs.FilterMessageSnippet("fixed wait").Len())
 }
 
@@ -408,7 +408,7 @@ func TestWhatTheAppSaysRightAfterAnUploadMayBeNoAnswer(t *testing.T) {
 		}
 		r.Close()
 		app.Close()
-		assert.Equal(t, want, verdict(r.Tally()))
+		assert.Equal(t, want, verdict(r.Counters()))
 	}
 }
 
@@ -422,16 +422,16 @@ func TestANewConnectionIsGivenAMomentToSpeak(t *testing.T) {
 	assert.Greater(t, time.Since(dialled), 450*time.Millisecond)
 	r.Close()
 	app.Close()
-	assert.Equal(t, "clean", verdict(r.Tally()))
+	assert.Equal(t, "clean", verdict(r.Counters()))
 
 	check, app := r.connect()
 	check.Close()
 	r.fresh()
 	app.Close()
-	assert.Equal(t, "clean", verdict(r.Tally()), "its client had nothing to say")
+	assert.Equal(t, "clean", verdict(r.Counters()), "its client had nothing to say")
 
 	_, app = r.connect()
 	r.fresh()
 	app.Close()
-	assert.Equal(t, "unknown", verdict(r.Tally()), "its client had no time to")
+	assert.Equal(t, "unknown", verdict(r.Counters()), "its client had no time to")
 }

@@ -18,12 +18,12 @@ const (
 	maxSpare    = 1024
 )
 
-// End is how a request ended.
-type End uint8
+// Result is how a request ended.
+type Result uint8
 
 const (
 	// Served means that the client has its whole response.
-	Served End = iota
+	Served Result = iota
 	// Cut means that the client wanted it, and the app, the relay or the shutdown broke it off.
 	Cut
 	// Abandoned means that the client left first.
@@ -36,14 +36,14 @@ const (
 	StreamEnded
 	// Unseen is the end of a stream by its client, and of a request whose reply cannot be followed.
 	Unseen
-	ends
+	results
 )
 
 // Ledger is the relay's accounts.
 type Ledger struct {
 	Clock *loop.Clock
 	// Ended counts requests by their end, without probes.
-	Ended                 [ends]uint64
+	Ended                 [results]uint64
 	Arrivals, Connections uint64
 	// These are by the clock's Wall.
 	LastArrival, LastConnection, LastCompletion, LastResponse loop.Instant
@@ -54,11 +54,11 @@ type Ledger struct {
 	Erring bool
 	// DrainBegan is zero unless there is a drain. atDrain is what had ended when the latest began.
 	DrainBegan loop.Instant
-	atDrain    [ends]uint64
+	atDrain    [results]uint64
 
 	// oldestCut lists the cuts of the drain, and of the burst that came just before it.
 	oldestCut  []drain.Request
-	burst      [ends]uint64
+	burst      [results]uint64
 	burstBegan loop.Instant
 	// spare lets a request cost no allocation, and an idle connection hold none.
 	spare []*Request
@@ -93,8 +93,8 @@ func (l *Ledger) Responding(q *Request, serverError bool) {
 }
 
 // Close ends a request, which must not be used again.
-func (l *Ledger) Close(q *Request, end End) {
-	l.Count(q, end)
+func (l *Ledger) Close(q *Request, result Result) {
+	l.Count(q, result)
 	l.recycle(q)
 }
 
@@ -105,40 +105,40 @@ func (l *Ledger) recycle(q *Request) {
 }
 
 // Count is Close for a [Ledger.Draft], whose requests go on.
-func (l *Ledger) Count(q *Request, end End) {
-	end = l.endOf(q, end)
-	if l.Add(end, 1); end == Cut {
+func (l *Ledger) Count(q *Request, result Result) {
+	result = l.resultOf(q, result)
+	if l.Add(result, 1); result == Cut {
 		l.oldestCut = append(l.oldestCut, q.describe(l.Clock.Wall))
 		slices.SortStableFunc(l.oldestCut, func(a, b drain.Request) int { return cmp.Compare(b.AgeSeconds, a.AgeSeconds) })
 		l.oldestCut = l.oldestCut[:min(len(l.oldestCut), reportedCuts)]
 	}
 }
 
-// endOf says what an end means for this request, and notes a completion.
-func (l *Ledger) endOf(q *Request, end End) End {
+// resultOf says what a result means for this request, and notes a completion.
+func (l *Ledger) resultOf(q *Request, result Result) Result {
 	switch stream := q.IsStream(l.Clock.Now); {
-	case q.Uncounted, stream && end == Abandoned:
+	case q.Uncounted, stream && result == Abandoned:
 		return Unseen
-	case stream && end == Cut:
+	case stream && result == Cut:
 		return StreamCut
-	case end == Served || end == Abandoned:
+	case result == Served || result == Abandoned:
 		l.LastCompletion = l.Clock.Wall
 	}
-	return end
+	return result
 }
 
 // Add counts requests that have no entry, or none any more.
-func (l *Ledger) Add(end End, n int) {
-	if l.Ended[end] += uint64(n); l.DrainBegan == 0 && (end == Cut || end == StreamCut) {
+func (l *Ledger) Add(result Result, n int) {
+	if l.Ended[result] += uint64(n); l.DrainBegan == 0 && (result == Cut || result == StreamCut) {
 		l.expireBurst()
-		l.burst[end] += uint64(n)
+		l.burst[result] += uint64(n)
 	}
 }
 
 // expireBurst forgets cuts that are too old to have a part in a drain that began now.
 func (l *Ledger) expireBurst() {
 	if l.burst[Cut]+l.burst[StreamCut] == 0 || l.Clock.Now-l.burstBegan > burstLength {
-		l.burst, l.burstBegan, l.oldestCut = [ends]uint64{}, l.Clock.Now, nil
+		l.burst, l.burstBegan, l.oldestCut = [results]uint64{}, l.Clock.Now, nil
 	}
 }
 
@@ -151,7 +151,7 @@ func (l *Ledger) BeginDrain() {
 // EndDrain undoes BeginDrain.
 func (l *Ledger) EndDrain() {
 	if l.DrainBegan != 0 {
-		l.DrainBegan, l.burst = 0, [ends]uint64{}
+		l.DrainBegan, l.burst = 0, [results]uint64{}
 	}
 }
 
@@ -161,15 +161,15 @@ func (l Ledger) Draft() *Ledger {
 	return &l
 }
 
-// Tally counts what has ended since the latest drain began.
-func (l *Ledger) Tally() drain.Tally {
-	since := func(end End) uint64 { return l.Ended[end] - l.atDrain[end] }
-	tally := drain.Tally{
+// Counters counts what has ended since the latest drain began.
+func (l *Ledger) Counters() drain.Counters {
+	since := func(result Result) uint64 { return l.Ended[result] - l.atDrain[result] }
+	counters := drain.Counters{
 		Served: since(Served), Cut: since(Cut), StreamsClosed: since(StreamClosed), StreamsCut: since(StreamCut),
 		CutJustBefore: l.burst[Cut], StreamsCutJustBefore: l.burst[StreamCut], Total: l.Ended[Served], OldestCut: l.oldestCut, Unsure: l.Unsure,
 	}
 	if l.Opaque {
-		tally.Observed = drain.ObservedConnections
+		counters.Observed = drain.ObservedConnections
 	}
-	return tally
+	return counters
 }

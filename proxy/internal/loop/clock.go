@@ -1,26 +1,27 @@
 package loop
 
-import "time"
+import (
+	"time"
 
-// Waking this much too late shows that the process did not run.
-const leastAbsence = 150 * time.Millisecond
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
+)
 
 // Instant is monotonic time since the clock's epoch. Zero means never.
 type Instant = time.Duration
 
 // Clock is the time of the present step.
 type Clock struct {
-	// Now stands still while the process does not run, so that no patience runs out unwatched. Wall goes on.
+	// Now stands still while the process does not run, so that no timeout runs out during a pause. Wall goes on.
 	Now, Wall Instant
 	Epoch     time.Time
 	// MoreComing means that, in this round, the app answered on a connection with several more requests open.
 	MoreComing bool
 }
 
-// tick knows of an absence by a timer that is long overdue. Without a timer, no patience is running.
-func (l *Loop) tick() {
+// advance moves the clock. A timer that is long overdue shows a pause; without a timer, a pause does not matter.
+func (l *Loop) advance() {
 	passed := time.Since(l.Epoch) - l.Wall
-	if l.Wall += passed; len(l.timers) == 0 || passed <= max(0, l.timers[0].at-l.Now)+leastAbsence {
+	if l.Wall += passed; len(l.timers) == 0 || !pause.Detected(passed, max(0, l.timers[0].at-l.Now)) {
 		l.Now += passed
 	}
 }

@@ -13,9 +13,9 @@ import (
 // for each. Pausing this long lets several share those system calls. Slower traffic never pauses.
 const gatherTime = 50 * time.Microsecond
 
-// Owner is told when one of its ends is ready, and when its timer is due.
+// Owner is told when one of its sockets is ready, and when its timer is due.
 type Owner interface {
-	Ready(*End, socket.Events)
+	Ready(*Socket, socket.Events)
 	Due()
 }
 
@@ -31,9 +31,9 @@ type Loop struct {
 	poller *socket.Poller
 	round  uint32
 	closed bool
-	// ends maps descriptors to the open ends.
-	ends   []*End
-	timers timers
+	// sockets maps descriptors to the open sockets.
+	sockets []*Socket
+	timers  timers
 	// scratch takes every read.
 	scratch []byte
 }
@@ -55,11 +55,11 @@ func (l *Loop) Run(ctx context.Context, afterRound func()) {
 		}
 		l.mu.Lock()
 		previous := l.Now
-		l.tick()
+		l.advance()
 		l.MoreComing, l.Batch = false, len(events)
 		for _, event := range events {
 			// A descriptor opened in this round may be a reused one, and the event its predecessor's.
-			if e := l.ends[event.FD]; e != nil && e.round != l.round {
+			if e := l.sockets[event.FD]; e != nil && e.round != l.round {
 				e.home.owner.Ready(e, event.Events)
 			}
 		}
@@ -86,12 +86,12 @@ func (l *Loop) Control(change func()) {
 	})
 }
 
-// Inspect looks from outside the loop.
-func (l *Loop) Inspect(look func()) {
+// Inspect reads state from outside the loop.
+func (l *Loop) Inspect(read func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tick()
-	look()
+	l.advance()
+	read()
 }
 
 // Close releases the poller, and makes Control do nothing.

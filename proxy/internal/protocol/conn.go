@@ -23,7 +23,7 @@ type Link interface {
 	DropApp(reset bool)
 	// Linger delivers what is queued and then closes, with RST in place of FIN if asked.
 	Linger(reset bool)
-	// Wake asks for a Review by the given time.
+	// Wake asks for a Tick by the given time.
 	Wake(at loop.Instant)
 	// Warn logs a problem. cause must hold none of the connection's bytes, and may be nil.
 	Warn(problem Problem, cause error)
@@ -57,8 +57,8 @@ type Shared struct {
 	Ledger  ledger.Ledger
 	Options Options
 	Mode    Mode
-	// CrowdedUntil is renewed while new connections wait for room.
-	CrowdedUntil loop.Instant
+	// OutOfRoomUntil is renewed while new connections wait for room.
+	OutOfRoomUntil loop.Instant
 	// edited is a head that is being changed. It does not outlive an event.
 	edited []byte
 }
@@ -66,8 +66,10 @@ type Shared struct {
 // Draining says whether there is a drain.
 func (s *Shared) Draining() bool { return s.Ledger.DrainBegan != 0 }
 
-// Crowded says whether a drain has to make room for connections that wait.
-func (s *Shared) Crowded() bool { return s.Draining() && s.CrowdedUntil != 0 && s.Now < s.CrowdedUntil }
+// OutOfRoom says whether a drain has to make room for connections that wait.
+func (s *Shared) OutOfRoom() bool {
+	return s.Draining() && s.OutOfRoomUntil != 0 && s.Now < s.OutOfRoomUntil
+}
 
 // Finishing says whether the app is to get no further request.
 func (s *Shared) Finishing() bool { return s.Mode.Closed || s.Mode.Holding && s.Draining() }
@@ -79,8 +81,8 @@ type Protocol interface {
 	fromApp(p []byte) int
 	ClientEnded()
 	AppEnded(reset bool)
-	// Review acts on the time and on the mode. It may be called at any moment.
-	Review()
+	// Tick acts on the time and on the mode. It may be called at any moment.
+	Tick()
 	Work() Work
 	// eachRequest visits the unfinished requests, with probes and streams.
 	eachRequest(visit func(*ledger.Request))
@@ -91,8 +93,8 @@ type Protocol interface {
 // Work is what a connection gives a drain to wait for.
 type Work struct {
 	Requests, Streams int
-	// Settling means that a request may yet come.
-	Settling bool
+	// Closing means that a request may yet come.
+	Closing bool
 	// partialHead means that one of the requests has not been read far enough to be forwarded.
 	partialHead bool
 	// IdleSince is set for a connection that is waiting for the first byte of a request.
@@ -115,19 +117,19 @@ type Conn struct {
 	Protocol    Protocol
 	link        Link
 	route       *Route
-	client, app *loop.Side
+	client, app *loop.SocketState
 	// Preamble is the PROXY header that starts each connection to the app.
 	Preamble loop.Buffer
 
 	// Heard is when the client last sent something, and EndAt when the streams are to end.
 	Accepted, Heard, EndAt loop.Instant
-	Receipts               ledger.Receipts
+	PendingACKs            ledger.PendingACKs
 	// used is set by the first arrival.
 	used bool
 }
 
 // Start begins with a client that has just been accepted.
-func (c *Conn) Start(shared *Shared, route *Route, link Link, client, app *loop.Side) {
+func (c *Conn) Start(shared *Shared, route *Route, link Link, client, app *loop.SocketState) {
 	*c = Conn{Shared: shared, link: link, route: route, client: client, app: app, Accepted: shared.Now}
 	c.Ledger.Connections++
 	if c.Protocol = (&sniffer{Conn: c}); route.Opaque {
@@ -136,7 +138,7 @@ func (c *Conn) Start(shared *Shared, route *Route, link Link, client, app *loop.
 }
 
 // Take gives bytes from one side to the protocol, and to any that takes over from it.
-func (c *Conn) Take(from *loop.Side, p []byte) (taken int) {
+func (c *Conn) Take(from *loop.SocketState, p []byte) (taken int) {
 	for before := Protocol(nil); taken < len(p) && c.Protocol != before; {
 		if before = c.Protocol; from == c.client {
 			c.Heard = c.Now
@@ -162,7 +164,7 @@ func (c *Conn) arrive() {
 	}
 }
 
-// mustCut says whether a response is to be broken off now. If that is only a matter of time, it asks for a review then.
+// mustCut says whether a response is to be broken off now. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) mustCut(q *ledger.Request) bool {
 	return c.Mode.Cutting && (q.IsStream(c.Now) || q.EndlessFrom != 0 && c.Reached(q.EndlessFrom))
 }
@@ -173,7 +175,7 @@ func (c *Conn) IsHTTP1() bool {
 	return is
 }
 
-// Reached says whether a time has come. If not, it asks for a review then.
+// Reached says whether a time has come. If not, it asks for a tick then.
 func (c *Conn) Reached(at loop.Instant) bool {
 	if c.Now < at {
 		c.link.Wake(at)
@@ -181,12 +183,12 @@ func (c *Conn) Reached(at loop.Instant) bool {
 	return c.Now >= at
 }
 
-// retiring says whether the client is to be told to go. If that is only a matter of time, it asks for a review then.
+// retiring says whether the client is to be told to go. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) retiring() bool {
-	return c.Finishing() || c.Crowded() || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
+	return c.Finishing() || c.OutOfRoom() || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
 }
 
-// streamsDue says whether the streams are to end now. If that is only a matter of time, it asks for a review then.
+// streamsDue says whether the streams are to end now. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) streamsDue() bool {
 	if !c.Mode.EndingStreams || c.Mode.Cutting {
 		return c.Mode.Cutting

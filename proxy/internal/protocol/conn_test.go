@@ -24,7 +24,7 @@ func TestAConnectionIsServedAndRetiredWithBytesAlone(t *testing.T) {
 	const request, response, closing = "GET / HTTP/1.1\r\n\r\n", "HTTP/1.1 204 OK\r\n\r\n", "Connection: close\r\n"
 	clock, memory, link := &loop.Clock{Now: 1}, new(loop.Memory), new(wishes)
 	shared := &protocol.Shared{Clock: clock, Memory: memory, Ledger: ledger.Ledger{Clock: clock}}
-	client, app := loop.NewSide(memory), loop.NewSide(memory)
+	client, app := loop.NewSocketState(memory), loop.NewSocketState(memory)
 	var conn protocol.Conn
 	conn.Start(shared, new(protocol.Route), link, &client, &app)
 

@@ -7,24 +7,24 @@ import (
 )
 
 // conclude ends a request or a stream with the bytes that have been queued so far.
-func (c *Conn) conclude(q *ledger.Request, end ledger.End) {
-	c.Ledger.Await(&c.Receipts, q, end, c.client.Position())
+func (c *Conn) conclude(q *ledger.Request, end ledger.Result) {
+	c.Ledger.Await(&c.PendingACKs, q, end, c.client.Position())
 }
 
 // GiveUp accounts for the unfinished requests, and stops relaying.
-func (c *Conn) GiveUp(how ledger.End) {
+func (c *Conn) GiveUp(how ledger.Result) {
 	c.Protocol.eachRequest(func(q *ledger.Request) { c.lose(q, how) })
 	c.Protocol = Discarding{}
 }
 
 // lose does not blame anyone else for the request of a client that has sent FIN, which has nearly always gone.
 // A drain's report has to be sure, so there the client is asked.
-func (c *Conn) lose(q *ledger.Request, how ledger.End) {
+func (c *Conn) lose(q *ledger.Request, how ledger.Result) {
 	switch {
 	case how != ledger.Cut || !c.client.EOF:
 		c.Ledger.Close(q, how)
 	case c.Draining() && !q.Uncounted:
-		c.Ledger.Await(&c.Receipts, q, how, c.client.Prod())
+		c.Ledger.Await(&c.PendingACKs, q, how, c.client.CheckPeer())
 	default:
 		c.Ledger.Close(q, ledger.Abandoned)
 	}
@@ -79,8 +79,8 @@ func (Discarding) ClientEnded() {}
 // AppEnded implements [Protocol].
 func (Discarding) AppEnded(bool) {}
 
-// Review implements [Protocol].
-func (Discarding) Review() {}
+// Tick implements [Protocol].
+func (Discarding) Tick() {}
 
 // Work implements [Protocol].
 func (Discarding) Work() Work { return Work{} }

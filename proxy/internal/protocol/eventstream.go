@@ -42,14 +42,14 @@ func (h *http1) relayEvents(p []byte) int {
 		h.client.Say([]byte(lastChunk))
 	}
 
-	if h.afterBody(err); h.Protocol == h && h.events == events && h.reviewEventStream() {
+	if h.afterBody(err); h.Protocol == h && h.events == events && h.tickEventStream() {
 		return len(p)
 	}
 	return n
 }
 
-// reviewEventStream ends the stream if it is due and can be, and says whether it did.
-func (h *http1) reviewEventStream() bool {
+// tickEventStream ends the stream if it is due and can be, and says whether it did.
+func (h *http1) tickEventStream() bool {
 	events, byClose := h.events, h.responseBody.EndsByClose()
 	if !h.streamsDue() || !byClose && !events.rechunking && !h.responseBody.BetweenChunks() {
 		return false

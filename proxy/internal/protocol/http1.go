@@ -76,7 +76,7 @@ func (h *http1) forwardBody(p []byte) int {
 		}
 		h.link.DropApp(true)
 	} else if h.requestBody.Done() && h.first == nil {
-		h.rest()
+		h.becomeIdle()
 	}
 	return n
 }
@@ -176,17 +176,17 @@ func (h *http1) forward(head *h1.Head, raw []byte, isProbe, toHEAD bool) {
 	}
 }
 
-// rest is called when no exchange is left in either direction.
-func (h *http1) rest() {
+// becomeIdle is called when no exchange is left in either direction.
+func (h *http1) becomeIdle() {
 	h.idleSince, h.appIdleSince = h.Now, h.Wall
 	if h.retired || h.client.EOF {
 		h.Finish()
 	} else {
-		h.reviewIdle()
+		h.tickIdle()
 	}
 }
 
-func (h *http1) Review() {
+func (h *http1) Tick() {
 	if h.headBegan != 0 && !h.client.Paused && !h.retired {
 		if status := h.refusalOfPartialHead(0, h.headBegan); status != 0 {
 			h.refuse(status, false)
@@ -194,16 +194,16 @@ func (h *http1) Review() {
 	}
 	switch {
 	case h.Protocol != h:
-	case h.events != nil && h.reviewEventStream():
+	case h.events != nil && h.tickEventStream():
 	case h.first != nil && h.mustCut(h.first):
 		h.link.DropApp(true)
 		h.BreakOff()
 	case h.first == nil && h.requestBody.Done():
-		h.reviewIdle()
+		h.tickIdle()
 	}
 }
 
-func (h *http1) reviewIdle() {
+func (h *http1) tickIdle() {
 	switch dropApp := h.shouldDropIdleApp(); {
 	case h.Mode.Closed && h.client.Held.Empty(), dropApp && (h.clientCloses || h.appCloses), h.bound && h.Mode.Holding:
 		h.Finish()

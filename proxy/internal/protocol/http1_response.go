@@ -174,7 +174,7 @@ func (h *http1) afterResponse() {
 	switch {
 	case h.first != nil:
 	case h.requestBody.Done():
-		h.rest()
+		h.becomeIdle()
 	case h.client.EOF:
 		h.Finish()
 	case h.retired:

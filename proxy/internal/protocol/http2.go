@@ -20,7 +20,7 @@ const (
 	// trailers for a moment too, and must not be ended then.
 	grpcStreamAfter = time.Second
 	// A few bytes of a frame header are no burden, and no reason to end a connection.
-	triflingPiece = 128
+	smallPiece = 128
 	// With this many streams open, more responses are worth a moment's wait.
 	gatherStreams = 4
 	grpcType      = "application/grpc"
@@ -46,12 +46,12 @@ type http2 struct {
 	highest uint32
 	// pieceBegan is set while the start of one of the client's frames is held.
 	pieceBegan loop.Instant
-	farewell
+	retirement
 }
 
 // becomeHTTP2 takes the request, if any, that upgraded the connection: it goes on as stream 1.
 func (c *Conn) becomeHTTP2(upgraded *ledger.Request) {
-	h := &http2{Conn: c, streams: map[uint32]*ledger.Request{}, farewell: farewell{lastStream: h2.MaxStream}}
+	h := &http2{Conn: c, streams: map[uint32]*ledger.Request{}, retirement: retirement{lastStream: h2.MaxStream}}
 	if upgraded != nil {
 		h.streams[1], h.highest = upgraded, 1
 	}
@@ -76,7 +76,7 @@ func (h *http2) fromClient(p []byte) (taken int) {
 			break
 		}
 		if n == 0 {
-			if size := len(p) - taken; size > triflingPiece && !h.mayHold(size) {
+			if size := len(p) - taken; size > smallPiece && !h.mayHold(size) {
 				h.goAway(h2.NoError)
 			}
 			h.pieceBegan = cmp.Or(h.pieceBegan, h.Now)
@@ -87,7 +87,7 @@ func (h *http2) fromClient(p []byte) (taken int) {
 		taken += n
 	}
 	if h.Protocol == h {
-		h.Review()
+		h.Tick()
 	}
 	return taken
 }
@@ -98,7 +98,7 @@ func (h *http2) clientPiece(piece []byte) {
 	case frame.Type == h2.Headers && h.opensStream():
 		h.openStream(piece)
 		return
-	case frame.Type == h2.Ping && (h.lull.answeredBy(piece, lullPing, h.Now) || h.warning.answeredBy(piece, warningPing, h.Now)):
+	case frame.Type == h2.Ping && (h.idleCheck.answeredBy(piece, idlePing, h.Now) || h.warning.answeredBy(piece, warningPing, h.Now)):
 		return
 	case frame.Type == h2.Reset:
 		h.forget(frame.Stream, ledger.Abandoned)
@@ -145,7 +145,7 @@ func (h *http2) openStream(block []byte) {
 // endByReset says whose loss a stream is that the app has reset. A refusal is the ordinary life of a connection,
 // which clients repeat by themselves, but a report may not count on that. gRPC cancels a call whose
 // client's own deadline has passed, and some servers cancel everything when they are told to stop.
-func (h *http2) endByReset(code h2.ErrorCode) ledger.End {
+func (h *http2) endByReset(code h2.ErrorCode) ledger.Result {
 	if code == h2.RefusedStream && !h.Draining() || code == h2.Cancel && !h.Finishing() {
 		return ledger.Abandoned
 	}
@@ -158,7 +158,7 @@ func (h *http2) remove(id uint32) {
 }
 
 // forget ends a stream that either side has reset or refused.
-func (h *http2) forget(id uint32, how ledger.End) {
+func (h *http2) forget(id uint32, how ledger.Result) {
 	if q := h.streams[id]; q != nil {
 		h.remove(id)
 		h.Ledger.Close(q, how)
@@ -179,7 +179,7 @@ func (h *http2) fromApp(p []byte) (taken int) {
 		h.appPiece(p[taken : taken+n])
 		taken += n
 		// A busy connection is between frames only for moments such as this.
-		h.Review()
+		h.Tick()
 	}
 	return taken
 }
@@ -262,7 +262,7 @@ func (h *http2) after() Protocol { return &lateHTTP2{ended: h} }
 
 func (h *http2) Work() Work {
 	// Until the final GOAWAY, the client may open another stream.
-	w := Work{Settling: true, partialHead: h.pieceBegan != 0 && h.toApp.Type == h2.Headers && h.opensStream()}
+	w := Work{Closing: true, partialHead: h.pieceBegan != 0 && h.toApp.Type == h2.Headers && h.opensStream()}
 	for _, q := range h.streams {
 		w.add(q, h.Now)
 	}

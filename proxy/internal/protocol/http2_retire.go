@@ -12,30 +12,30 @@ import (
 const (
 	// A client's ack can overtake a stream that it began just before it read the GOAWAY, by as long as
 	// a throttled process can be kept waiting. Clients close a warned connection themselves, so
-	// patience costs nothing until the drain is ending.
-	ackSettle, lastAckSettle = 3 * time.Second, 250 * time.Millisecond
+	// waiting costs nothing until the drain is ending.
+	ackDelay, lastAckDelay = 3 * time.Second, 250 * time.Millisecond
 	// A client that has not acknowledged by now is not waited for, where anything depends on it.
-	ackPatience = time.Second
+	ackTimeout = time.Second
 	// Less than a drain leaves its last stream.
-	messagePatience = 200 * time.Millisecond
+	messageTimeout = 200 * time.Millisecond
 	// A few turns of a client's event loop.
-	lullSettle = 20 * time.Millisecond
+	idleAckDelay = 20 * time.Millisecond
 	// A call becomes a stream by growing old, which is no event.
 	streamRecheck = 100 * time.Millisecond
 
 	// The payloads tell the acks of the relay's PINGs from those that are meant for the app.
-	lullPing, warningPing = "quieting", "shutdown"
+	idlePing, warningPing = "quieting", "shutdown"
 )
 
-// farewell is the state of the two-step GOAWAY of RFC 9113, section 6.8.
+// retirement is the state of the two-step GOAWAY of RFC 9113, section 6.8.
 //
 // The first GOAWAY refuses nothing, and a PING follows it: its ack shows that the client knows. Every stream
 // is forwarded until then. The final GOAWAY waits until none is open, since Go's client sends a POST again
 // if it reads a GOAWAY below that stream, even when the app has already begun on it.
-type farewell struct {
+type retirement struct {
 	// appSpoke is set by the app's SETTINGS, which must be the first frame that the client reads.
-	appSpoke      bool
-	lull, warning roundTrip
+	appSpoke           bool
+	idleCheck, warning roundTrip
 	// streamsWereDue is when only streams were left, and their time was up.
 	streamsWereDue loop.Instant
 	// appWarned means that the app has sent a GOAWAY of its own.
@@ -63,7 +63,7 @@ func (h *http2) speak(frames []byte) {
 	h.client.Expendable += uint16(len(frames))
 }
 
-func (h *http2) Review() {
+func (h *http2) Tick() {
 	if h.pieceBegan != 0 && h.app.Queued() == 0 && h.Reached(h.pieceBegan+headTimeout) {
 		h.link.Warn(HeadTimeout, nil)
 		h.goAway(h2.ProtocolError)
@@ -73,17 +73,17 @@ func (h *http2) Review() {
 		h.endStreams()
 		return
 	}
-	if h.warning.sent == 0 && h.lull.sent == 0 && (!h.retiring() || h.WaitsForNextApp()) {
+	if h.warning.sent == 0 && h.idleCheck.sent == 0 && (!h.retiring() || h.WaitsForNextApp()) {
 		return
 	}
 	if !h.canSpeak() {
 		// An app that has said nothing has no request either, and is not waited for.
-		if !h.appSpoke && len(h.streams) == 0 && h.Finishing() && h.Reached(h.Accepted+ackPatience) {
+		if !h.appSpoke && len(h.streams) == 0 && h.Finishing() && h.Reached(h.Accepted+ackTimeout) {
 			h.Finish()
 		}
 		return
 	}
-	if h.warning.sent == 0 && h.clientIsAtRest() {
+	if h.warning.sent == 0 && h.clientIsIdle() {
 		h.warn()
 	}
 	if h.warning.sent == 0 || !h.clientKnows() {
@@ -146,21 +146,21 @@ func (h *http2) saveStreams() {
 	}
 }
 
-// clientIsAtRest holds the app's frames back for one round trip on a busy connection. nghttp2, and so Node,
+// clientIsIdle holds the app's frames back for one round trip on a busy connection. nghttp2, and so Node,
 // fails a call that it has queued but not written when it reads any GOAWAY, and a response that comes just
 // before the GOAWAY is what makes a caller queue its next one.
-func (h *http2) clientIsAtRest() bool {
+func (h *http2) clientIsIdle() bool {
 	switch now := h.Now; {
-	case h.lull.acked != 0:
-		return h.Reached(h.lull.acked + lullSettle)
-	case h.lull.sent != 0:
-		return h.Reached(h.lull.sent + ackPatience)
-	case h.appWarned || h.answered == 0 || now-h.answered >= ackPatience:
+	case h.idleCheck.acked != 0:
+		return h.Reached(h.idleCheck.acked + idleAckDelay)
+	case h.idleCheck.sent != 0:
+		return h.Reached(h.idleCheck.sent + ackTimeout)
+	case h.appWarned || h.answered == 0 || now-h.answered >= ackTimeout:
 		return true
 	default:
-		h.speak(h2.AppendPing(nil, lullPing))
-		h.lull.sent, h.app.Paused = now, true
-		return h.Reached(now + ackPatience)
+		h.speak(h2.AppendPing(nil, idlePing))
+		h.idleCheck.sent, h.app.Paused = now, true
+		return h.Reached(now + ackTimeout)
 	}
 }
 
@@ -172,14 +172,14 @@ func (h *http2) warn() {
 }
 
 func (h *http2) clientKnows() bool {
-	ending := h.Finishing() || h.Crowded() || h.Mode.EndingStreams && len(h.streams) > 0
+	ending := h.Finishing() || h.OutOfRoom() || h.Mode.EndingStreams && len(h.streams) > 0
 	switch {
 	case h.warning.acked == 0:
-		return ending && h.Reached(h.warning.sent+ackPatience)
+		return ending && h.Reached(h.warning.sent+ackTimeout)
 	case ending:
-		return h.Reached(h.warning.acked + lastAckSettle)
+		return h.Reached(h.warning.acked + lastAckDelay)
 	default:
-		return h.Reached(h.warning.acked + ackSettle)
+		return h.Reached(h.warning.acked + ackDelay)
 	}
 }
 
@@ -208,7 +208,7 @@ func (h *http2) messagesAreWhole() bool {
 	h.streamsWereDue = cmp.Or(h.streamsWereDue, h.Now)
 	for _, q := range h.streams {
 		if q.IsGRPC && !q.Messages.Between() {
-			return h.Reached(h.streamsWereDue + messagePatience)
+			return h.Reached(h.streamsWereDue + messageTimeout)
 		}
 	}
 	return true
@@ -231,7 +231,7 @@ func (h *http2) appGoesAway(piece []byte) {
 	}
 }
 
-func (h *http2) fail(from *loop.Side, err error) {
+func (h *http2) fail(from *loop.SocketState, err error) {
 	h.malformed(from, err)
 	h.goAway(h2.ProtocolError)
 }

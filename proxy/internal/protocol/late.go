@@ -59,7 +59,7 @@ func (l *lateHTTP2) fromClient(p []byte) (taken int) {
 	for h := l.ended; taken < len(p) && !l.lost; {
 		n, err := h.toApp.Next(p[taken:])
 		rest := len(p) - taken
-		l.lost = err != nil || n == 0 && (rest > loop.LargeHead || rest > triflingPiece && !h.Memory.MayHold(rest))
+		l.lost = err != nil || n == 0 && (rest > loop.LargeHead || rest > smallPiece && !h.Memory.MayHold(rest))
 		if n == 0 && !l.lost {
 			return taken
 		}

@@ -39,7 +39,7 @@ func (c *Conn) startOpaque() {
 	o := c.newOpaque()
 	o.silent, c.Protocol = true, &o
 	c.link.NeedApp(false)
-	c.Protocol.Review()
+	c.Protocol.Tick()
 }
 
 func (c *Conn) newOpaque() opaque {
@@ -49,7 +49,7 @@ func (c *Conn) newOpaque() opaque {
 }
 
 // ends counts the stream's end, unless it has had one.
-func (o *opaque) ends(how ledger.End) {
+func (o *opaque) ends(how ledger.Result) {
 	if o.entry != nil {
 		o.conclude(o.entry, how)
 		o.entry = nil
@@ -103,14 +103,14 @@ func (o *opaque) AppEnded(reset bool) {
 }
 
 // halfClose passes a FIN on. The other direction stays open until it ends too.
-func (c *Conn) halfClose(to *loop.Side) {
+func (c *Conn) halfClose(to *loop.SocketState) {
 	to.FinWanted = true
 	if c.client.EOF && c.app.EOF {
 		c.Finish()
 	}
 }
 
-func (o *opaque) Review() {
+func (o *opaque) Tick() {
 	o.Ledger.Opaque = o.Ledger.Opaque || o.Draining() && !o.silent && !o.app.EOF
 	if !o.WaitsForNextApp() && o.streamsDue() {
 		// The client may be waiting for an answer, or for the rest of one.

@@ -30,7 +30,7 @@ const headTimeout = 60 * time.Second
 
 var errHeadSize = fmt.Errorf("head over %d bytes", h1.MaxHead)
 
-func (c *Conn) malformed(from *loop.Side, err error) {
+func (c *Conn) malformed(from *loop.SocketState, err error) {
 	if from == c.app {
 		c.link.Warn(MalformedResponse, err)
 	} else {

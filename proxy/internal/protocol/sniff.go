@@ -12,9 +12,9 @@ import (
 
 const (
 	// A client that stops this long after bytes that could start anything is waiting for the app.
-	sniffPatience = time.Second
+	sniffTimeout = time.Second
 	// A client's first bytes follow its handshake at once; this covers one retransmission.
-	firstWordPatience = 500 * time.Millisecond
+	firstByteTimeout = 500 * time.Millisecond
 	// The longest registered method has 17 letters.
 	longestMethod = 32
 )
@@ -110,7 +110,7 @@ func (s *sniffer) awaitMore(p []byte) {
 	case !s.mayHold(len(p)):
 		s.BreakOff()
 	default:
-		s.link.Wake(s.Heard + sniffPatience)
+		s.link.Wake(s.Heard + sniffTimeout)
 	}
 }
 
@@ -121,16 +121,16 @@ func (s *sniffer) enforceHeadLimits(size int) {
 	}
 }
 
-func (s *sniffer) Review() {
+func (s *sniffer) Tick() {
 	switch {
 	case s.likelyHTTP || s.searched > 0 && s.Options.ForwardedFor:
 		s.enforceHeadLimits(0)
 	case s.searched > 0:
-		if s.Reached(s.Heard + sniffPatience) {
+		if s.Reached(s.Heard + sniffTimeout) {
 			s.becomeOpaque()
 			s.client.Unpause()
 		}
-	case s.Mode.Closed && s.Reached(s.Accepted+firstWordPatience):
+	case s.Mode.Closed && s.Reached(s.Accepted+firstByteTimeout):
 		s.Finish()
 	}
 }
@@ -150,9 +150,9 @@ func (s *sniffer) Work() Work {
 	case s.likelyHTTP:
 		return Work{Requests: 1, partialHead: true}
 	case s.searched == 0:
-		return Work{Settling: true, IdleSince: s.Accepted}
+		return Work{Closing: true, IdleSince: s.Accepted}
 	default:
-		return Work{Settling: !s.Options.ForwardedFor || s.Now-s.Heard < sniffPatience}
+		return Work{Closing: !s.Options.ForwardedFor || s.Now-s.Heard < sniffTimeout}
 	}
 }
 

@@ -30,7 +30,7 @@ func (w *websocket) fromApp(p []byte) int {
 	return w.relayFrames(w.app, w.client, &w.toClient, p)
 }
 
-func (w *websocket) relayFrames(from, to *loop.Side, frames *ws.Reader, p []byte) (taken int) {
+func (w *websocket) relayFrames(from, to *loop.SocketState, frames *ws.Reader, p []byte) (taken int) {
 	for taken < len(p) && w.Protocol == w {
 		n, err := frames.Next(p[taken:])
 		if err != nil {
@@ -45,7 +45,7 @@ func (w *websocket) relayFrames(from, to *loop.Side, frames *ws.Reader, p []byte
 		}
 		taken += n
 		// A busy stream is between messages only for moments such as this.
-		w.Review()
+		w.Tick()
 	}
 	return taken
 }
@@ -64,7 +64,7 @@ func (w *websocket) AppEnded(reset bool) {
 	w.opaque.AppEnded(reset)
 }
 
-func (w *websocket) Review() {
+func (w *websocket) Tick() {
 	if w.toApp.Closed() {
 		w.ends(ledger.Unseen)
 	} else if w.toClient.Closed() {

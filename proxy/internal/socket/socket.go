@@ -117,10 +117,10 @@ func Dial(address netip.AddrPort, how Dialling) (FD, error) {
 	return fd, nil
 }
 
-// Prod sends one byte out of band. A peer's program does not see it, but its kernel acknowledges it
+// CheckPeer sends one byte out of band. A peer's program does not see it, but its kernel acknowledges it
 // if that program has only finished sending, and resets the connection if it has gone.
 // It returns the error of a connection that has been reset.
-func (fd FD) Prod() (sent bool, errno unix.Errno) {
+func (fd FD) CheckPeer() (sent bool, errno unix.Errno) {
 	err := unix.Send(int(fd), []byte{0}, unix.MSG_OOB|noSignal)
 	if errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
 		return false, unix.ECONNRESET

@@ -63,16 +63,16 @@ func runLoad(stopped context.Context, wanted wire.Load, started func()) wire.Loa
 }
 
 func count(events []load.Event) wire.LoadResult {
-	newTally := func() wire.Tally { return wire.Tally{ServedBy: map[string]int{}, Errors: map[string]int{}} }
-	result := wire.LoadResult{HTTP: newTally(), GRPC: newTally(), WebSocket: newTally(), Ends: map[string]wire.Tally{}}
-	tallies := map[string]wire.Tally{
+	newCounters := func() wire.Counters { return wire.Counters{ServedBy: map[string]int{}, Errors: map[string]int{}} }
+	result := wire.LoadResult{HTTP: newCounters(), GRPC: newCounters(), WebSocket: newCounters(), Ends: map[string]wire.Counters{}}
+	tallies := map[string]wire.Counters{
 		"HTTP": result.HTTP, "gRPC": result.GRPC, wire.WebSocket: result.WebSocket,
 		wire.Events: result.HTTP, wire.HTTP2Events: result.HTTP, wire.GRPCStream: result.GRPC,
 	}
 	for _, event := range events {
 		if event.Kind == load.StreamEnd && event.Pod != "" {
 			if _, known := result.Ends[event.Client]; !known {
-				result.Ends[event.Client] = newTally()
+				result.Ends[event.Client] = newCounters()
 			}
 			if ends := result.Ends[event.Client]; event.Err == nil {
 				ends.ServedBy[event.Pod]++
@@ -80,11 +80,11 @@ func count(events []load.Event) wire.LoadResult {
 				ends.Errors[clientAddress.ReplaceAllString(event.Err.Error(), "")]++
 			}
 		}
-		switch tally := tallies[event.Client]; {
+		switch counters := tallies[event.Client]; {
 		case event.Err != nil:
-			tally.Errors[clientAddress.ReplaceAllString(event.Err.Error(), "")]++
+			counters.Errors[clientAddress.ReplaceAllString(event.Err.Error(), "")]++
 		case event.Kind == load.Request, event.Kind == load.Message && event.Pod != "":
-			tally.ServedBy[event.Pod]++
+			counters.ServedBy[event.Pod]++
 		}
 	}
 	return result

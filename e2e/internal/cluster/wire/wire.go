@@ -60,13 +60,13 @@ type Load struct {
 	Events, HTTP2Events, GRPCStream int
 }
 
-// A LoadResult holds a tally for each kind of client.
+// A LoadResult holds a counters for each kind of client.
 type LoadResult struct {
-	HTTP, GRPC, WebSocket Tally
+	HTTP, GRPC, WebSocket Counters
 	// Ends has the streams that ended, by their kind. Those in good order count as served: with Close 1001, after a
 	// whole event, or with the status UNAVAILABLE. Any other end is a loss, here and above.
 	// A message that crossed a Close is counted nowhere.
-	Ends map[string]Tally
+	Ends map[string]Counters
 }
 
 // The kinds of stream.
@@ -77,16 +77,16 @@ const (
 	GRPCStream  = "gRPC stream"
 )
 
-// A Tally counts replies by the pod that gave them, and losses by their error.
-type Tally struct {
+// A Counters counts replies by the pod that gave them, and losses by their error.
+type Counters struct {
 	ServedBy, Errors map[string]int
 }
 
 // Served returns the number of correct replies.
-func (t Tally) Served() int { return sum(t.ServedBy) }
+func (t Counters) Served() int { return sum(t.ServedBy) }
 
 // Lost returns the number of requests with no correct reply.
-func (t Tally) Lost() int { return sum(t.Errors) }
+func (t Counters) Lost() int { return sum(t.Errors) }
 
 // Served returns the number of correct replies in all protocols.
 func (r LoadResult) Served() int { return r.HTTP.Served() + r.GRPC.Served() + r.WebSocket.Served() }
@@ -102,7 +102,7 @@ func (r LoadResult) String() string {
 	return text
 }
 
-func (t Tally) String() string {
+func (t Counters) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "served %d, lost %d", t.Served(), t.Lost())
 	for _, message := range slices.Sorted(maps.Keys(t.Errors)) {

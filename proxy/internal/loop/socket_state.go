@@ -1,11 +1,11 @@
 package loop
 
-// Side is what a protocol sees of a socket: the bytes that wait on it, and its state. It does no I/O.
-// Every connection has two, so the small fields here and in [End] stand together, which leaves no padding.
-type Side struct {
-	// Held was read from this side, and the protocol has not taken it yet.
+// SocketState is what a protocol sees of a socket: the bytes that wait on it, and its state. It does no I/O.
+// Every connection has two, so the small fields here and in [Socket] stand together, which leaves no padding.
+type SocketState struct {
+	// Held was read from this socket, and the protocol has not taken it yet.
 	Held Buffer
-	// out is to be written to this side, and then any view.
+	// out is to be written to this socket, and then any view.
 	out    Buffer
 	memory *Memory
 	// written counts the bytes that the kernel has taken.
@@ -19,28 +19,28 @@ type Side struct {
 	Paused, Retry bool
 	// FinWanted asks for a FIN behind what is queued.
 	FinWanted bool
-	// prodWanted asks for a byte out of band behind what is queued.
-	prodWanted bool
+	// checkWanted asks for a byte out of band behind what is queued.
+	checkWanted bool
 }
 
-// NewSide returns a side whose buffers count towards m.
-func NewSide(m *Memory) Side { return Side{memory: m} }
+// NewSocketState returns a state whose buffers count towards m.
+func NewSocketState(m *Memory) SocketState { return SocketState{memory: m} }
 
-// view is bytes that have just been read and are to be written to a side, so that the usual message goes on
-// without a copy. It does not outlive the event, so one serves all sides.
+// view is bytes that have just been read and are to be written to a socket, so that the usual message goes on
+// without a copy. It does not outlive the event, so one serves all sockets.
 type view struct {
 	bytes []byte
-	to    *Side
+	to    *SocketState
 }
 
-func (s *Side) viewed() []byte {
+func (s *SocketState) viewed() []byte {
 	if s.memory.view.to != s {
 		return nil
 	}
 	return s.memory.view.bytes
 }
 
-func (s *Side) takeView() []byte {
+func (s *SocketState) takeView() []byte {
 	p := s.viewed()
 	if p != nil {
 		s.memory.view = view{}
@@ -49,7 +49,7 @@ func (s *Side) takeView() []byte {
 }
 
 // Pass queues bytes that the protocol was given in this event.
-func (s *Side) Pass(p []byte) {
+func (s *SocketState) Pass(p []byte) {
 	v := &s.memory.view
 	switch n := len(v.bytes); {
 	case len(p) == 0:
@@ -66,35 +66,35 @@ func (s *Side) Pass(p []byte) {
 }
 
 // Say queues a copy of the relay's own bytes.
-func (s *Side) Say(p []byte) {
+func (s *SocketState) Say(p []byte) {
 	s.memory.queue(&s.out, s.takeView())
 	s.memory.queue(&s.out, p)
 }
 
-// Prod asks whether a peer that has finished sending is still there. It is if it acknowledges the position returned.
-func (s *Side) Prod() uint64 {
+// CheckPeer asks whether a peer that has finished sending is still there. It is if it acknowledges the position returned.
+func (s *SocketState) CheckPeer() uint64 {
 	// Bytes that are queued ask as well. A peer that left once it had read them would answer a further one with a reset.
-	s.prodWanted, s.Expendable = s.prodWanted || s.Queued() == 0, 0
+	s.checkWanted, s.Expendable = s.checkWanted || s.Queued() == 0, 0
 	return s.Position()
 }
 
 // Unpause has the held bytes offered again.
-func (s *Side) Unpause() { s.Paused, s.Retry = false, !s.Held.Empty() }
+func (s *SocketState) Unpause() { s.Paused, s.Retry = false, !s.Held.Empty() }
 
 // Queued counts the bytes that the kernel has yet to take.
-func (s *Side) Queued() int {
-	if s.prodWanted {
+func (s *SocketState) Queued() int {
+	if s.checkWanted {
 		return s.out.len() + len(s.viewed()) + 1
 	}
 	return s.out.len() + len(s.viewed())
 }
 
 // Position counts all the bytes that have been queued.
-func (s *Side) Position() uint64 { return s.written + uint64(s.Queued()) }
+func (s *SocketState) Position() uint64 { return s.written + uint64(s.Queued()) }
 
 // Offer shows take what is held, followed by fresh, and holds what it leaves. Views point into those
 // bytes, so take has to flush them.
-func (s *Side) Offer(fresh []byte, take func([]byte) int) {
+func (s *SocketState) Offer(fresh []byte, take func([]byte) int) {
 	if s.Held.Empty() {
 		s.memory.Hold(&s.Held, fresh[take(fresh):])
 		return
@@ -105,7 +105,7 @@ func (s *Side) Offer(fresh []byte, take func([]byte) int) {
 }
 
 // Release frees the buffers.
-func (s *Side) Release() {
+func (s *SocketState) Release() {
 	s.takeView()
 	s.Held.Release()
 	s.out.Release()

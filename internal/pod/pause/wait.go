@@ -1,4 +1,4 @@
-package health
+package pause
 
 import (
 	"context"
@@ -8,10 +8,8 @@ import (
 // A CPU limit stops a process for up to 100 ms at a time, which steps this short can tell from running.
 const step = 20 * time.Millisecond
 
-// await waits until this process has run for d, or ctx or cut ends, and returns how long it ran. A step that
-// ends late shows a pause (SIGSTOP, a frozen cgroup, CPU throttling), which is left out: the app may have been
-// paused too, and if it was not, nobody was listening to it.
-func await(ctx context.Context, d time.Duration, cut <-chan struct{}) (ran time.Duration) {
+// Wait blocks until this process has run for d, or until ctx or cut ends, and returns how long it ran.
+func Wait(ctx context.Context, d time.Duration, cut <-chan struct{}) (ran time.Duration) {
 	timer := time.NewTimer(step)
 	defer timer.Stop()
 	for excused := false; ran < d; {

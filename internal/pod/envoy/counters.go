@@ -14,23 +14,23 @@ func (d *drainState) note(previous, c counts) {
 	d.unsure = d.unsure || restarted || droppedUnsent
 }
 
-// Tally counts as cut what was unfinished at the last good reading, what Envoy has reset during the drain, and
+// Counters counts as cut what was unfinished at the last good reading, what Envoy has reset during the drain, and
 // what has had an error since Close or Hold. It closes no stream in good order, so StreamsClosed stays 0.
-func (s *Source) Tally() drain.Tally {
+func (s *Source) Counters() drain.Counters {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d, latest := &s.drain, s.history.latest
-	tally := drain.Tally{Total: unsigned(latest.finished())}
+	counters := drain.Counters{Total: unsigned(latest.finished())}
 	if d.atRetire == nil {
-		tally.Unsure = d.retired
-		return tally
+		counters.Unsure = d.retired
+		return counters
 	}
 	first, shut := *d.atRetire, d.atShut
 	if d.shutAt.IsZero() {
 		shut = latest
 	}
 	if first.opaqueActive > 0 || latest.opaque > first.opaque {
-		tally.Observed = drain.ObservedConnections
+		counters.Observed = drain.ObservedConnections
 	}
 	early, late := failuresBetween(first, shut), failuresBetween(shut, latest)
 
@@ -45,15 +45,15 @@ func (s *Source) Tally() drain.Tally {
 	if latest.buffered > 0 && latest.active+latest.upgraded == 0 {
 		broken++
 	}
-	tally.Served = unsigned(latest.finished() - first.finished() - broken - upgradesGone)
-	tally.Cut = unsigned(latest.active + broken)
-	tally.StreamsCut = unsigned(latest.streams() + streamsReset)
+	counters.Served = unsigned(latest.finished() - first.finished() - broken - upgradesGone)
+	counters.Cut = unsigned(latest.active + broken)
+	counters.StreamsCut = unsigned(latest.streams() + streamsReset)
 
 	// While the app is serving, a server error may be its own answer.
 	failedEarly := early.errors > 0 || early.doubtful && shut.clusters.known || early.resets > 0 && d.upgrades
 	endsUnseen := upgradesGone > streamsReset || d.atStreamsEnd.opaqueActive > latest.opaqueActive
-	tally.Unsure = d.unsure || failedEarly || late.doubtful || endsUnseen || latest.pending > 0
-	return tally
+	counters.Unsure = d.unsure || failedEarly || late.doubtful || endsUnseen || latest.pending > 0
+	return counters
 }
 
 // failures are the requests that ended badly between two readings.

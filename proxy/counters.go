@@ -32,8 +32,8 @@ func (r *Relay) Load() (load drain.Load) {
 			work := l.Protocol.Work()
 			load.InFlight += work.Requests
 			load.Streams += work.Streams
-			if work.Settling && l.Finishing() {
-				load.Settling++
+			if work.Closing && l.Finishing() {
+				load.Closing++
 			}
 			if l.Mode.Closed {
 				l.addDelivery(&load)
@@ -52,8 +52,8 @@ func (l *link) addDelivery(load *drain.Load) {
 	}
 }
 
-// Tally implements [drain.Traffic].
-func (r *Relay) Tally() (tally drain.Tally) {
+// Counters implements [drain.Traffic].
+func (r *Relay) Counters() (counters drain.Counters) {
 	r.loop.Control(func() {
 		r.eachLink(func(l *link) {
 			// The loop may not have come to a request that is lost.
@@ -69,9 +69,9 @@ func (r *Relay) Tally() (tally drain.Tally) {
 		for _, l := range r.links {
 			l.countAsEnded(draft)
 		}
-		tally = draft.Tally()
+		counters = draft.Counters()
 	})
-	return tally
+	return counters
 }
 
 // countAsEnded takes what is on its way for delivered until the ports have closed, since the relay stays to deliver it.
@@ -80,13 +80,13 @@ func (l *link) countAsEnded(draft *ledger.Ledger) {
 		l.CountAsEnded(draft)
 	}
 	if l.Mode.Closed {
-		draft.Forfeit(l.Receipts.Draft(), false)
+		draft.Forfeit(l.PendingACKs.Draft(), false)
 	} else {
-		draft.Confirm(l.Receipts.Draft(), l.client.Position())
+		draft.Confirm(l.PendingACKs.Draft(), l.client.Position())
 	}
 }
 
-// Stats are a relay's figures since it started. Probes count only among the connections.
+// Stats are a relay's counters since it started. Probes count only among the connections.
 type Stats struct {
 	// Served requests got a whole response. Cut ones were broken off by the app, the relay or a shutdown;
 	// Abandoned ones, by their client.
@@ -102,7 +102,7 @@ type Stats struct {
 	Problems map[string]uint64
 }
 
-// Stats returns the relay's figures.
+// Stats returns the relay's counters.
 func (r *Relay) Stats() (stats Stats) {
 	r.loop.Inspect(func() {
 		for _, l := range r.links {
