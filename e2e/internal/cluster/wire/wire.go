@@ -60,7 +60,7 @@ type Load struct {
 	Events, HTTP2Events, GRPCStream int
 }
 
-// A LoadResult holds a counters for each kind of client.
+// A LoadResult holds counters for each kind of client.
 type LoadResult struct {
 	HTTP, GRPC, WebSocket Counters
 	// Ends has the streams that ended, by their kind. Those in good order count as served: with Close 1001, after a
@@ -77,7 +77,7 @@ const (
 	GRPCStream  = "gRPC stream"
 )
 
-// A Counters counts replies by the pod that gave them, and losses by their error.
+// Counters count replies by the pod that gave them, and losses by their error.
 type Counters struct {
 	ServedBy, Errors map[string]int
 }
