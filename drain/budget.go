@@ -8,16 +8,17 @@ import (
 )
 
 const (
-	// Kubernetes' default terminationGracePeriodSeconds.
-	kubernetesGrace = 30 * time.Second
+	// DefaultGrace is Kubernetes' default terminationGracePeriodSeconds.
+	DefaultGrace = 30 * time.Second
+	// DefaultStopTimeout is enough for most apps to close their pools and flush their logs.
+	DefaultStopTimeout = 5 * time.Second
+	// DefaultMinWait covers the usual lag of kube-proxy and ingress controllers.
+	DefaultMinWait = 5 * time.Second
+
 	// Knative's default timeoutSeconds, less the 30 s that queue-proxy waits before anything is signalled.
 	knativeGrace = 270 * time.Second
 	// Time to write the report and exit before the kubelet's own SIGKILL.
 	deadlineMargin = time.Second
-	// Enough for most apps to close their pools and flush their logs.
-	defaultStopTimeout = 5 * time.Second
-	// Covers the usual lag of kube-proxy and ingress controllers. Also the default spread of streams.
-	defaultMinWait = 5 * time.Second
 	// queue-proxy forwards a queued request as soon as the one before it completes.
 	knativeQuiet = time.Second
 )
@@ -73,13 +74,13 @@ func NewBudget(s Settings) (Budget, error) {
 	if err := s.checkSigns(); err != nil {
 		return Budget{}, err
 	}
-	b := Budget{Grace: kubernetesGrace, GraceAssumed: s.Grace == nil, quiet: s.Quiet, knative: s.Knative}
+	b := Budget{Grace: DefaultGrace, GraceAssumed: s.Grace == nil, quiet: s.Quiet, knative: s.Knative}
 	if s.Knative {
 		b.Grace = knativeGrace
 	}
 	b.Grace = valueOr(s.Grace, b.Grace)
 	b.Deadline = b.Grace - min(deadlineMargin, b.Grace/4)
-	b.StopTimeout = valueOr(s.StopTimeout, min(defaultStopTimeout, b.Deadline/4))
+	b.StopTimeout = valueOr(s.StopTimeout, min(DefaultStopTimeout, b.Deadline/4))
 	if b.StopTimeout > b.Deadline {
 		return Budget{}, &FitError{"--stop-timeout", b.StopTimeout, b.Deadline,
 			fmt.Sprintf("--stop-timeout %v does not fit in the deadline of %v (%s); lower it, or %s", b.StopTimeout, b.Deadline, b.deadlineSum(), b.remedy())}
@@ -89,7 +90,7 @@ func NewBudget(s Settings) (Budget, error) {
 		b.DrainLimit, b.limitIsMaxWait = *s.MaxWait, true
 	}
 
-	short := min(defaultMinWait, b.DrainLimit/2)
+	short := min(DefaultMinWait, b.DrainLimit/2)
 	b.MinWait = valueOr(s.MinWait, short)
 	if s.Knative {
 		b.MinWait = valueOr(s.MinWait, 0)

@@ -24,6 +24,9 @@ const (
 	OutcomeStalled Outcome = "stalled"
 )
 
+// Outcomes lists every outcome.
+var Outcomes = []Outcome{OutcomeClean, OutcomeUnknown, OutcomeCut, OutcomeAppExited, OutcomeDeadline, OutcomeStalled}
+
 // Report explains one shutdown. Counts and times start at its first trigger.
 type Report struct {
 	Outcome Outcome `json:"outcome"`
