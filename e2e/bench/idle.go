@@ -105,8 +105,8 @@ func idlePeriod(idlers []idler) ([][]figure, error) {
 		figures[i] = []figure{
 			{row: "An idle sidecar's CPU, millicores", value: 1000 * (used.cpu - before[i].cpu).Seconds() / probePeriod.Seconds()},
 			{row: "Its threads' wake-ups a second", value: float64(used.runs-before[i].runs) / probePeriod.Seconds()},
+			{row: "Its private memory, MB", value: float64(memory.Anonymous) / 1e6},
 			{row: "Its resident memory, MB", value: float64(memory.Rss) / 1e6},
-			{row: "&nbsp; of which not the program's file, MB", value: float64(memory.Anonymous) / 1e6},
 		}
 	}
 	return figures, errors.Join(errs...)

@@ -9,9 +9,11 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
-// memory looks at a proxy that has been used a little, and then as it holds more and more idle connections.
+// memory measures a proxy that has been used a little, and then as it holds more and more idle connections.
 func memory(_ context.Context, t target) ([]figure, error) {
 	var held []net.Conn
 	defer func() {
@@ -19,21 +21,20 @@ func memory(_ context.Context, t target) ([]figure, error) {
 			conn.Close()
 		}
 	}()
-	residentWith := func(connections int) (float64, error) {
+	memoryWith := func(connections int) (none procfs.ProcSMapsRollup, _ error) {
 		for scratch := make([]byte, 4096); len(held) < connections; {
 			conn, err := net.Dial("tcp", t.address)
 			if err != nil {
-				return 0, err
+				return none, err
 			}
 			held = append(held, conn)
 			_ = conn.SetDeadline(time.Now().Add(10 * time.Second))
 			if err := exchange(conn, scratch); err != nil {
-				return 0, err
+				return none, err
 			}
 		}
 		time.Sleep(t.duration)
-		memory, err := t.proxy.memory()
-		return float64(memory.Rss), err
+		return t.proxy.memory()
 	}
 
 	// This makes shutdownproxy load what it needs for its metrics.
@@ -42,15 +43,20 @@ func memory(_ context.Context, t target) ([]figure, error) {
 			return nil, err
 		}
 	}
-	idle, err := residentWith(1)
-	figures := []figure{{row: "Resident memory when idle, MB", value: idle / 1e6}}
+	idle, err := memoryWith(1)
+	// Anonymous pages are those that each pod pays for. The rest are of the program's file, which a node holds once.
+	figures := []figure{
+		{row: "Private memory when idle, MB", value: float64(idle.Anonymous) / 1e6},
+		{row: "Resident memory when idle, MB", value: float64(idle.Rss) / 1e6},
+	}
 	for _, connections := range []int{500, 5000} {
 		if err != nil {
 			break
 		}
-		var resident float64
-		resident, err = residentWith(1 + connections)
-		figures = append(figures, figure{row: fmt.Sprintf("Memory per idle connection, at %d, KB", connections), value: (resident - idle) / 1e3 / float64(connections)})
+		var busy procfs.ProcSMapsRollup
+		busy, err = memoryWith(1 + connections)
+		growth := float64(busy.Anonymous) - float64(idle.Anonymous)
+		figures = append(figures, figure{row: fmt.Sprintf("Memory per idle connection, at %d, KB", connections), value: growth / 1e3 / float64(connections)})
 	}
 	return figures, err
 }
