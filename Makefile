@@ -7,6 +7,7 @@ CONTROLLER_IMAGE ?= shutdownproxy-controller:dev
 LDFLAGS := -s -w -X github.com/shutdownproxy/shutdownproxy/internal/cli.version=$(VERSION)
 # The race detector needs cgo and a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+# A test that is slow, or that depends on real time, skips itself under -short. e2e-full leaves the flag out.
 TIER := -short
 # client-go takes minutes to compile, so every use of the controller's module shares the flags of its release.
 IN_CONTROLLER := cd controller && export CGO_ENABLED=0 GOFLAGS=-trimpath
@@ -22,7 +23,7 @@ install:
 # internal/manifest starts no goroutine, and the race detector makes its exhaustive tests ten times slower.
 # lint vets the code; doing it in each test too would analyse every dependency again.
 test:
-	go test -vet=off $(RACE) $$(go list ./... | grep -v /internal/manifest)
+	go test -vet=off $(TIER) $(RACE) $$(go list ./... | grep -v /internal/manifest)
 	go test -vet=off ./internal/manifest/...
 	cd release && go test -vet=off ./...
 	$(IN_CONTROLLER) && go test -vet=off ./...
@@ -66,7 +67,7 @@ e2e-istio:
 	cd e2e/istio && nice go test -count=1 -timeout 30m ./...
 
 e2e-full:
-	$(MAKE) -k TIER= e2e e2e-cluster e2e-knative e2e-istio
+	$(MAKE) -k TIER= test e2e e2e-cluster e2e-knative e2e-istio
 
 # BESIDE=REVISION also measures that revision's program, in the same rounds.
 bench: build

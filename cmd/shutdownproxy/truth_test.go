@@ -332,6 +332,9 @@ func (w *trial) assertPromises(triggered, drained time.Time, report drain.Report
 }
 
 func TestTheReportSaysWhatTheClientsSaw(t *testing.T) {
+	if testing.Short() {
+		t.Skip("these trials run in real time, so they are in `make e2e-full` and `make seeds`")
+	}
 	var trials, clean, exact atomic.Uint64
 	t.Cleanup(func() {
 		// Printed, so that a long run shows it without a line for each seed.

@@ -39,6 +39,9 @@ const enoughSeeds = 12
 
 // Limits are short and routing lags, so that many of these shutdowns do lose requests.
 func TestNoReportIsCleanWhenAClientLostARequest(t *testing.T) {
+	if testing.Short() {
+		t.Skip("these trials run in real time, so they are in `make e2e-full` and `make seeds`")
+	}
 	var mu sync.Mutex
 	outcomes, withLoss, beforeLimit := map[drain.Outcome]int{}, map[drain.Outcome]int{}, map[drain.Outcome]int{}
 	var running sync.WaitGroup
