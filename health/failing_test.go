@@ -29,7 +29,7 @@ func TestFailingNeedsAPassAndThenTwoFailuresInARow(t *testing.T) {
 		}
 	}))
 	t.Cleanup(server.Close)
-	monitor, _ := run(t, health.Config{Liveness: newProbe(t, server.URL, health.ProbeOptions{}), Period: time.Millisecond, Timeout: patience})
+	monitor, _ := run(t, health.Config{Liveness: newProbe(t, server.URL, health.ProbeOptions{}), Period: time.Millisecond, Timeout: waitLimit})
 	waiting := <-asked
 	failingAfter := func(statuses ...int) bool {
 		for _, status := range statuses {

@@ -186,7 +186,7 @@ type result struct {
 	err   error
 	// took leaves out our pauses.
 	took time.Duration
-	// void marks a failure that was, or may have been, of our own making.
+	// void marks a failure that this process may have caused, and which is therefore ignored.
 	void bool
 }
 
@@ -201,13 +201,13 @@ func (m *Monitor) attempt(ctx context.Context, probe *Probe) (r result) {
 	cancel()
 	<-done
 	r.began, r.took = began, took
-	// An app may hang up on a caller that was away for so long.
+	// If this process was paused for long, the app may have closed the connection because of that.
 	keptWaiting := r.err != nil && !errors.Is(r.err, errNoAnswer) && time.Since(began)-took > max(m.config.Timeout, defaultTimeout)
 	r.void = keptWaiting || errors.Is(r.err, syscall.EMFILE) || errors.Is(r.err, syscall.ENFILE)
 	return r
 }
 
-// note records a result that came after a wait, and returns the time from this probe's start to the next one's.
+// note records a probe's result. It returns the time from this probe's start to the next one's.
 func (m *Monitor) note(name string, probe *Probe, r *record, app int, waited time.Duration, latest result) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -25,7 +25,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
-const patience = 20 * time.Second
+const waitLimit = 20 * time.Second
 
 func newProbe(t *testing.T, target string, options health.ProbeOptions) *health.Probe {
 	probe, err := health.NewProbe(target, options)
@@ -46,12 +46,12 @@ func run(t *testing.T, config health.Config) (*health.Monitor, *observer.Observe
 
 func eventually(t *testing.T, holds func() bool) {
 	t.Helper()
-	require.Eventually(t, holds, patience, time.Millisecond)
+	require.Eventually(t, holds, waitLimit, time.Millisecond)
 }
 
 // judge returns the first result of a probe, and what was logged about it.
 func judge(t *testing.T, probe *health.Probe) (bool, string) {
-	monitor, logs := run(t, health.Config{Readiness: probe, Timeout: patience})
+	monitor, logs := run(t, health.Config{Readiness: probe, Timeout: waitLimit})
 	eventually(t, func() bool { return logs.Len() > 0 })
 	return monitor.Ready(), fmt.Sprint(logs.All()[0].ContextMap())
 }
@@ -163,7 +163,7 @@ func (a *switchable) awaitProbes(t *testing.T, n int64) {
 
 func TestFromTerminationLivenessPassesAndReadinessFails(t *testing.T) {
 	app := newSwitchable(t)
-	monitor, _ := run(t, health.Config{Liveness: app.probe, Readiness: app.probe, Period: time.Millisecond, Timeout: patience})
+	monitor, _ := run(t, health.Config{Liveness: app.probe, Readiness: app.probe, Period: time.Millisecond, Timeout: waitLimit})
 	app.awaitProbes(t, 4)
 	assert.False(t, monitor.Live() || monitor.Ready())
 	monitor.Enter(drain.Draining)
@@ -178,7 +178,7 @@ func TestFromTerminationLivenessPassesAndReadinessFails(t *testing.T) {
 
 func TestUnreadyDelayFollowsTheAppUntilItsStopSignal(t *testing.T) {
 	app := newSwitchable(t)
-	monitor, _ := run(t, health.Config{Readiness: app.probe, Period: time.Millisecond, Timeout: patience, UnreadyDelay: time.Hour})
+	monitor, _ := run(t, health.Config{Readiness: app.probe, Period: time.Millisecond, Timeout: waitLimit, UnreadyDelay: time.Hour})
 	monitor.Enter(drain.Draining)
 	assert.False(t, monitor.Ready())
 	app.healthy.Store(true)
@@ -190,7 +190,7 @@ func TestUnreadyDelayFollowsTheAppUntilItsStopSignal(t *testing.T) {
 func TestAStallNeedsAPassThenFailuresAndNoResponse(t *testing.T) {
 	const timeout, longerThanTimeout = 50 * time.Millisecond, 20
 	app := newSwitchable(t)
-	monitor, _ := run(t, health.Config{Liveness: app.probe, Period: 5 * time.Millisecond, Timeout: patience, StallTimeout: timeout})
+	monitor, _ := run(t, health.Config{Liveness: app.probe, Period: 5 * time.Millisecond, Timeout: waitLimit, StallTimeout: timeout})
 	app.awaitProbes(t, longerThanTimeout)
 	assert.Nil(t, monitor.Stall(time.Time{}), "an app that has never passed is still starting")
 
@@ -199,7 +199,7 @@ func TestAStallNeedsAPassThenFailuresAndNoResponse(t *testing.T) {
 	app.healthy.Store(false)
 	eventually(t, func() bool { return monitor.Stall(time.Time{}) != nil })
 	assert.Contains(t, monitor.Stall(time.Time{}).Evidence, "status 500")
-	assert.Nil(t, monitor.Stall(time.Now().Add(patience)), "an app that responds is working")
+	assert.Nil(t, monitor.Stall(time.Now().Add(waitLimit)), "an app that responds is working")
 
 	monitor.Enter(drain.Starting)
 	app.awaitProbes(t, longerThanTimeout)

@@ -26,17 +26,17 @@ func pause(t *testing.T) {
 func TestAPauseIsNoEvidenceForEitherStallRule(t *testing.T) {
 	app := newSwitchable(t)
 	app.healthy.Store(true)
-	failing, _ := run(t, health.Config{Liveness: app.probe, Period: 5 * time.Millisecond, Timeout: patience, StallTimeout: outlasted})
-	var looks atomic.Int64
+	failing, _ := run(t, health.Config{Liveness: app.probe, Period: 5 * time.Millisecond, Timeout: waitLimit, StallTimeout: outlasted})
+	var polls atomic.Int64
 	idle, _ := run(t, health.Config{StallTimeout: outlasted, Activity: func() (health.Activity, bool) {
-		looks.Add(1)
+		polls.Add(1)
 		return health.Activity{}, true
 	}})
 	eventually(t, failing.Live)
 	began := time.Now()
 	app.healthy.Store(false)
 	idle.Enter(drain.Stopping)
-	eventually(t, func() bool { return !failing.Live() && looks.Load() > 1 })
+	eventually(t, func() bool { return !failing.Live() && polls.Load() > 1 })
 	pause(t)
 
 	for rule, monitor := range map[string]*health.Monitor{"liveness": failing, "idle": idle} {

@@ -20,7 +20,7 @@ func TestEachProbeKeepsItsOwnPeriodUntilADrain(t *testing.T) {
 		t.Cleanup(server.Close)
 		return newProbe(t, server.URL, health.ProbeOptions{})
 	}
-	monitor, _ := run(t, health.Config{Liveness: counting(&live), Readiness: counting(&ready), Period: time.Millisecond, LivenessPeriod: time.Hour, Timeout: patience})
+	monitor, _ := run(t, health.Config{Liveness: counting(&live), Readiness: counting(&ready), Period: time.Millisecond, LivenessPeriod: time.Hour, Timeout: waitLimit})
 	eventually(t, func() bool { return monitor.Live() && ready.Load() > 20 })
 	assert.EqualValues(t, 1, live.Load())
 

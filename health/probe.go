@@ -53,7 +53,7 @@ type Probe struct {
 	url *url.URL
 	// host is empty for an app that is to be found.
 	host, port string
-	// asPod means that no host was named for requests, so they name the pod, as the kubelet's do.
+	// asPod means that the Host header is the pod's address, as in the kubelet's probes, since the user gave no other.
 	asPod bool
 	// accepted is the authority with which a request has passed.
 	accepted atomic.Pointer[string]

@@ -25,8 +25,8 @@ func TestAfterTheStopSignalOnlyAnIdleAppHasStalled(t *testing.T) {
 		"a byte every 2 s": {activity: func(d time.Duration) health.Activity {
 			return health.Activity{Transferred: uint64(d / (2 * time.Second))}
 		}},
-		"reading a file":      {activity: func(d time.Duration) health.Activity { return health.Activity{Read: uint64(d.Seconds() * 5000)} }},
-		"cannot be looked at": {activity: func(time.Duration) health.Activity { return health.Activity{} }, hidden: true},
+		"reading a file":     {activity: func(d time.Duration) health.Activity { return health.Activity{Read: uint64(d.Seconds() * 5000)} }},
+		"cannot be measured": {activity: func(time.Duration) health.Activity { return health.Activity{} }, hidden: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

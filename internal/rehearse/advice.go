@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/drain"
 )
 
 const injectCommand = "shutdownproxy inject -f app.yaml --image IMAGE"
@@ -67,7 +69,7 @@ func (l Local) advise(r *Result) {
 
 func (l Local) sleepHook() string {
 	hook := fmt.Sprintf("lifecycle: {preStop: {sleep: {seconds: %d}}}", l.wait()/time.Second)
-	if l.grace() > defaultGrace {
+	if l.grace() > drain.DefaultGrace {
 		hook += fmt.Sprintf("  # and terminationGracePeriodSeconds: %d", l.grace()/time.Second)
 	}
 	return hook

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
@@ -18,8 +19,6 @@ const (
 	leadIn, leadOut = 2 * time.Second, time.Second
 	// The sleep and --min-wait outlast the lag by this much, as those of someone who knew the lag would.
 	lagMargin = 2 * time.Second
-	// The defaults of shutdownproxy and of a pod, below which nothing is tried or advised.
-	defaultWait, defaultGrace = 5 * time.Second, 30 * time.Second
 
 	pollPeriod = 20 * time.Millisecond
 )
@@ -75,14 +74,16 @@ func (l Local) Run(ctx context.Context, progress *Progress) (*Result, error) {
 
 // wait is the length of the sleep, and --min-wait.
 func (l Local) wait() time.Duration {
-	return max(defaultWait, (l.Lag+time.Second-1).Truncate(time.Second)+lagMargin)
+	return max(drain.DefaultMinWait, (l.Lag+time.Second-1).Truncate(time.Second)+lagMargin)
 }
 
-func (l Local) grace() time.Duration { return max(defaultGrace, l.wait()+defaultGrace-defaultWait) }
+func (l Local) grace() time.Duration {
+	return max(drain.DefaultGrace, l.wait()+drain.DefaultGrace-drain.DefaultMinWait)
+}
 
 // drainFlags are those that suit every way of installing shutdownproxy.
 func (l Local) drainFlags() (flags []string) {
-	if l.wait() != defaultWait {
+	if l.wait() != drain.DefaultMinWait {
 		flags = append(flags, "--min-wait", wholeSeconds(l.wait()))
 	}
 	// These sockets never end by themselves, and would have the whole drain.
@@ -179,8 +180,8 @@ func (t *traffic) leaveAlone(ctx context.Context, l *load.Load, least time.Durat
 		if err := meanwhile(); err != nil {
 			return false, err
 		}
-		settled, err := t.settled(l.Events())
-		return settled && time.Since(began) >= least, err
+		allAnswered, err := t.allAnswered(l.Events())
+		return allAnswered && time.Since(began) >= least, err
 	})
 }
 

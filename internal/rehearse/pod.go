@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
@@ -87,7 +88,7 @@ func accepts(address string) bool {
 
 func (r *rehearsal) awaitListening(ctx context.Context, p *pod) error {
 	const portFix = "make it listen on loopback at $PORT, or put {port} in its arguments"
-	began, looked := time.Now(), time.Now()
+	began, polled := time.Now(), time.Now()
 	var elsewhere []string
 	var elsewhereSince time.Time
 	return poll(ctx, func() (bool, error) {
@@ -99,9 +100,9 @@ func (r *rehearsal) awaitListening(ctx context.Context, p *pod) error {
 				return true, nil
 			}
 		}
-		if p.admin == "" && time.Since(looked) > r.Timeout/10 {
-			if looked = time.Now(); len(elsewhere) == 0 {
-				elsewhereSince = looked
+		if p.admin == "" && time.Since(polled) > r.Timeout/10 {
+			if polled = time.Now(); len(elsewhere) == 0 {
+				elsewhereSince = polled
 			}
 			elsewhere = p.listening()
 		}
@@ -149,7 +150,7 @@ func (p *pod) checkReadiness(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	reply, err := load.NewClient(load.Network{}, load.OnePerCall).Do(ctx, load.Call{URL: "http://" + p.admin + "/readyz"})
+	reply, err := load.NewClient(load.Network{}, load.OnePerCall).Do(ctx, load.Call{URL: "http://" + p.admin + config.ReadyPath})
 	if err != nil || reply.Status != http.StatusOK || !accepts(p.address) {
 		return errors.New("shutdownproxy did not become ready in front of the app")
 	}

@@ -163,7 +163,7 @@ func (t *traffic) start(ctx context.Context, network load.Network) (l *load.Load
 		for range count {
 			client := newClient(network, s.client)
 			clients = append(clients, client)
-			l.Add(string(s.client), period, t.caller(client, s))
+			l.Add(string(s.client), period, t.sender(client, s))
 		}
 	}
 	return l, func() {
@@ -174,8 +174,8 @@ func (t *traffic) start(ctx context.Context, network load.Network) (l *load.Load
 	}
 }
 
-// caller names a pod by its address.
-func (t *traffic) caller(client *load.Client, s stream) load.Caller {
+// sender returns a function that sends one request, and gives the address of the pod that it reached.
+func (t *traffic) sender(client *load.Client, s stream) load.Caller {
 	call, usual := t.call(s, userAgent), t.usual[s.client]
 	return func(ctx context.Context, _ string) (string, error) {
 		reply, err := send(ctx, client, s.client, call)
@@ -189,8 +189,8 @@ func (t *traffic) caller(client *load.Client, s stream) load.Caller {
 	}
 }
 
-// settled says that each kind of client has had a verdict, or gives the first failure.
-func (t *traffic) settled(events []load.Event) (bool, error) {
+// allAnswered says whether each kind of client has had an answer, or gives the first failure.
+func (t *traffic) allAnswered(events []load.Event) (bool, error) {
 	seen := map[string]bool{}
 	for _, event := range events {
 		if seen[event.Client] = true; event.Err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 const (
@@ -24,9 +25,9 @@ const (
 	idleTimeout = 2 * time.Minute
 	maxHead     = 32 << 10
 	// Long enough to finish answering the hooks that the end of the drain has released.
-	farewell = 400 * time.Millisecond
-	// What is left after that has only to be written.
-	lastWrites = 100 * time.Millisecond
+	flushTimeout = 400 * time.Millisecond
+	// After that, the last answers have this long to be written.
+	writeTimeout = 100 * time.Millisecond
 )
 
 // Config is what the routes answer from.
@@ -35,20 +36,20 @@ type Config struct {
 	Status      func() drain.Status
 	Metrics     http.Handler
 	Hooks       Hooks
-	// Kubelet, if set, is given the address of each caller that says it is the kubelet.
+	// Kubelet, if set, is given the address of each client that says it is the kubelet.
 	Kubelet func(netip.Addr)
 	Log     *zap.Logger
 }
 
 // Serve answers on a TCP listener until ctx ends, or the listener fails.
-func Serve(ctx context.Context, listener net.Listener, config Config) error {
+func Serve(ctx context.Context, listener net.Listener, settings Config) error {
 	server := &http.Server{
-		Handler:        routes(config),
+		Handler:        routes(settings),
 		ReadTimeout:    exchangeTimeout,
 		WriteTimeout:   exchangeTimeout,
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHead,
-		ErrorLog:       zap.NewStdLog(sampled(config.Log)),
+		ErrorLog:       zap.NewStdLog(sampled(settings.Log)),
 		Protocols:      new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: 16, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 64 << 10, WriteByteTimeout: exchangeTimeout,
@@ -57,19 +58,19 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	crowd := newCrowd(listener.(*net.TCPListener))
-	crowd.watch(server)
+	port := newLimitedListener(listener.(*net.TCPListener))
+	port.track(server)
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(crowd) }()
+	go func() { served <- server.Serve(port) }()
 	select {
 	case err := <-served:
 		return err
 	case <-ctx.Done():
 		// From Shutdown on, net/http drops the requests that it reads.
-		crowd.settle()
-		patience, cancel := context.WithTimeout(context.Background(), lastWrites)
+		port.flush()
+		limited, cancel := context.WithTimeout(context.Background(), writeTimeout)
 		defer cancel()
-		_ = server.Shutdown(patience)
+		_ = server.Shutdown(limited)
 		_ = server.Close()
 		<-served
 		return nil
@@ -84,34 +85,34 @@ func Routes() (paths []string) {
 	return paths
 }
 
-func routes(config Config) http.Handler {
+func routes(settings Config) http.Handler {
 	mux := http.NewServeMux()
-	for path, handler := range handlers(config) {
+	for path, handler := range handlers(settings) {
 		mux.Handle(path, handler)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if program, _, _ := strings.Cut(r.UserAgent(), "/"); config.Kubelet != nil && (program == "kube-probe" || program == "kube-lifecycle") {
-			if caller, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-				config.Kubelet(caller.Addr())
+		if program, _, _ := strings.Cut(r.UserAgent(), "/"); settings.Kubelet != nil && (program == "kube-probe" || program == "kube-lifecycle") {
+			if client, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
+				settings.Kubelet(client.Addr())
 			}
 		}
 		mux.ServeHTTP(w, r)
 	})
 }
 
-func handlers(config Config) map[string]http.Handler {
-	log := sampled(config.Log)
+func handlers(settings Config) map[string]http.Handler {
+	log := sampled(settings.Log)
 	return map[string]http.Handler{
-		"/livez":             answer(config.Live),
-		"/readyz":            answer(config.Ready),
-		"/ping":              answer(func() bool { return true }),
-		hookPath:             config.Hooks.handler(drain.TriggerHook, log),
-		appHookPath:          config.Hooks.handler(drain.TriggerAppHook, log),
-		"/metrics":           config.Metrics,
-		grpchealth.CheckPath: http.HandlerFunc(config.checkGRPC),
-		"/status": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		config.LivePath:      answer(settings.Live),
+		config.ReadyPath:     answer(settings.Ready),
+		config.PingPath:      answer(func() bool { return true }),
+		config.HookPath:      settings.Hooks.handler(drain.TriggerHook, log),
+		config.AppHookPath:   settings.Hooks.handler(drain.TriggerAppHook, log),
+		config.MetricsPath:   settings.Metrics,
+		grpchealth.CheckPath: http.HandlerFunc(settings.checkGRPC),
+		config.StatusPath: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
-			_ = json.NewEncoder(w).Encode(config.Status())
+			_ = json.NewEncoder(w).Encode(settings.Status())
 		}),
 	}
 }

@@ -27,11 +27,11 @@ import (
 )
 
 const (
-	patience = 40 * time.Second
-	hook     = "GET /prestop/app HTTP/1.1\r\nHost: x\r\nX-Shutdown-Token: t\r\n\r\n"
+	waitLimit = 40 * time.Second
+	hook      = "GET /prestop/app HTTP/1.1\r\nHost: x\r\nX-Shutdown-Token: t\r\n\r\n"
 )
 
-// port is an admin port whose callers wait in the kernel's queue until serve.
+// port is an admin port whose clients wait in the kernel's queue until serve.
 type port struct {
 	net.Listener
 	t       *testing.T
@@ -65,14 +65,14 @@ func (p *port) send(text string) *net.TCPConn {
 	conn, err := net.Dial("tcp", p.Addr().String())
 	require.NoError(p.t, err)
 	p.t.Cleanup(func() { conn.Close() })
-	require.NoError(p.t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(p.t, conn.SetDeadline(time.Now().Add(waitLimit)))
 	_, err = io.WriteString(conn, text)
 	require.NoError(p.t, err)
 	return conn.(*net.TCPConn)
 }
 
 func (p *port) awaitHooks(n int64) {
-	require.Eventually(p.t, func() bool { return p.hooks.Load() == n }, patience, time.Millisecond)
+	require.Eventually(p.t, func() bool { return p.hooks.Load() == n }, waitLimit, time.Millisecond)
 }
 
 func answer(conn net.Conn) string {
@@ -156,8 +156,8 @@ func TestHooksInTheKernelsQueueAreAnsweredBeforeTheExit(t *testing.T) {
 	}
 }
 
-func TestACrowdThatStallsIsBoundedAndLocksNobodyOut(t *testing.T) {
-	const crowd, bound = 100, 40
+func TestStalledClientsAreLimitedAndLockNobodyOut(t *testing.T) {
+	const clients, bound = 100, 40
 	for name, stall := range stalls {
 		t.Run(name, func(t *testing.T) {
 			p := newPort(t)
@@ -165,7 +165,7 @@ func TestACrowdThatStallsIsBoundedAndLocksNobodyOut(t *testing.T) {
 			waiting := p.send(hook)
 			p.awaitHooks(1)
 			var closed atomic.Int64
-			for range crowd {
+			for range clients {
 				conn := p.send(stall)
 				go func() {
 					_, _ = io.Copy(io.Discard, conn)
@@ -173,7 +173,7 @@ func TestACrowdThatStallsIsBoundedAndLocksNobodyOut(t *testing.T) {
 				}()
 			}
 			// Sooner than any timeout would have closed them.
-			require.Eventually(t, func() bool { return closed.Load() >= crowd-bound }, 8*time.Second, time.Millisecond)
+			require.Eventually(t, func() bool { return closed.Load() >= clients-bound }, 8*time.Second, time.Millisecond)
 			assert.Equal(t, "OK\n", answer(p.send("GET /livez HTTP/1.0\r\n\r\n")))
 			close(p.drained)
 			assert.Equal(t, "drained\n", answer(waiting))
@@ -207,7 +207,7 @@ func TestOnlyAHookMayWaitForLong(t *testing.T) {
 		_, err = io.WriteString(deaf, strings.Repeat("GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n", 1000))
 	}
 	ends.Wait()
-	require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "a caller that never reads")
+	require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "a client that never reads")
 
 	close(p.drained)
 	assert.Equal(t, "drained\n", answerHTTP2(multiplexed))

@@ -11,12 +11,11 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 const (
-	hookPath, appHookPath = "/prestop", "/prestop/app"
-	tokenHeader           = "X-Shutdown-Token"
-	// OpenToken is the token that lets any caller in.
+	// OpenToken is the token that lets any client in.
 	OpenToken = "none"
 )
 
@@ -24,19 +23,19 @@ const (
 type Hooks struct {
 	// Terminate is nil where there are no hooks, as under run.
 	Terminate func(drain.Trigger) <-chan struct{}
-	// Token is what callers must send. An empty one lets nobody in.
+	// Token is what hooks must send. An empty one lets nobody in.
 	Token string
 	Count func(accepted bool)
 }
 
 func (h Hooks) handler(trigger drain.Trigger, log *zap.Logger) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		status, refusal := h.judge(r.Header.Get(tokenHeader))
+		status, refusal := h.judge(r.Header.Get(config.TokenHeader))
 		h.Count(refusal == "")
-		caller := callerOf(r)
-		caller.hooks.Add(1)
-		caller.expectHandler(false)
-		defer caller.hooks.Add(-1)
+		conn := connectionOf(r)
+		conn.hooks.Add(1)
+		conn.expectHandler(false)
+		defer conn.hooks.Add(-1)
 		if refusal != "" {
 			// The kubelet ignores the status, so this line is the only sign that a pod's hook does nothing.
 			log.Error("refused a preStop hook: "+refusal, zap.String("hook", r.Pattern), zap.String("caller", r.RemoteAddr))
@@ -50,7 +49,7 @@ func (h Hooks) handler(trigger drain.Trigger, log *zap.Logger) http.HandlerFunc 
 		select {
 		case <-drained:
 		case <-r.Context().Done():
-			if r.ProtoMajor > 1 || !awaitHalfClosed(caller, drained) {
+			if r.ProtoMajor > 1 || !awaitHalfClosed(conn, drained) {
 				panic(http.ErrAbortHandler)
 			}
 		}
@@ -62,15 +61,15 @@ func (h Hooks) handler(trigger drain.Trigger, log *zap.Logger) http.HandlerFunc 
 	}
 }
 
-// awaitHalfClosed is for a caller that has sent its FIN. It may still be listening, as nc is, or may have gone,
+// awaitHalfClosed is for a client that has sent its FIN. It may still be listening, as nc is, or may have gone,
 // so it keeps its place only until that is needed.
-func awaitHalfClosed(caller *caller, drained <-chan struct{}) bool {
-	caller.hooks.Add(-1)
-	defer caller.hooks.Add(1)
+func awaitHalfClosed(conn *connection, drained <-chan struct{}) bool {
+	conn.hooks.Add(-1)
+	defer conn.hooks.Add(1)
 	select {
 	case <-drained:
 		return true
-	case <-caller.life.Done():
+	case <-conn.life.Done():
 		return false
 	}
 }
@@ -84,9 +83,9 @@ func (h Hooks) judge(sent string) (status int, refusal string) {
 	case h.Token == "":
 		return http.StatusForbidden, "hooks are closed; set --hook-token"
 	case sent == "":
-		return http.StatusForbidden, "it has no " + tokenHeader + " header; add one to the hook's httpHeaders, with the value of --hook-token"
+		return http.StatusForbidden, "it has no " + config.TokenHeader + " header; add one to the hook's httpHeaders, with the value of --hook-token"
 	case subtle.ConstantTimeCompare([]byte(sent), []byte(h.Token)) != 1:
-		return http.StatusForbidden, "its " + tokenHeader + " header differs from --hook-token; make them the same"
+		return http.StatusForbidden, "its " + config.TokenHeader + " header differs from --hook-token; make them the same"
 	default:
 		return http.StatusOK, ""
 	}

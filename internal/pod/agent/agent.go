@@ -35,7 +35,7 @@ const (
 	// Requests allocate nothing, so collections are rare and can afford to keep the heap tight.
 	// Setting it also keeps a GOGC that is meant for the app from applying here.
 	gcPercent = 25
-	// One for the relay's loop and one for the rest. Each more would cost memory, on a node that may have hundreds.
+	// One processor is for the relay's loop and one for the rest. Each further one costs memory, and a node may have hundreds.
 	mostProcessors = 2
 
 	exitFailed, exitNotStarted = 1, 2
@@ -76,7 +76,7 @@ func Run(ctx context.Context, c *config.Config, command []string, version string
 	case err != nil:
 		return exitNotStarted, err
 	case c.Sidecar:
-		return a.runBeside(ctx)
+		return a.runSidecar(ctx)
 	default:
 		return a.runChild(ctx, command)
 	}

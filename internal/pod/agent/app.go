@@ -16,15 +16,15 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/supervise"
 )
 
-func (a *agent) runBeside(ctx context.Context) (int, error) {
-	neighbour := supervise.NewNeighbour(ctx, supervise.NeighbourConfig{
-		Container: a.AppContainer, Address: a.PresenceAddress(), Listening: a.watchedPresence(),
+func (a *agent) runSidecar(ctx context.Context) (int, error) {
+	container := supervise.NewAppContainer(ctx, supervise.AppContainerConfig{
+		Name: a.AppContainer, Address: a.PresenceAddress(), Listening: a.watchedPresence(),
 		Signals: supervise.Signals{Stop: a.StopSignal, Dump: a.DumpSignal}, Log: a.log,
 		FromPod: a.Source == config.SourcePod, Phase: func() drain.Phase { return a.lifecycle.Status().Phase }, OnChange: a.stir,
 	})
-	a.supervise(neighbour)
+	a.supervise(container)
 	ignore := func(syscall.Signal) {}
-	return a.serve(ctx, neighbour.Run, func(ctx context.Context) { a.handleSignals(ctx, ignore, ignore) })
+	return a.serve(ctx, container.Run, func(ctx context.Context) { a.handleSignals(ctx, ignore, ignore) })
 }
 
 func (a *agent) runChild(ctx context.Context, command []string) (int, error) {
@@ -50,7 +50,7 @@ func (a *agent) childEnvironment() []string {
 	if ip, err := netip.ParseAddr(admin.Host); admin.Host == "" || err == nil && ip.IsUnspecified() {
 		admin.Host = config.Loopback
 	}
-	environment := withVariable(os.Environ(), config.StatusURLVariable, "http://"+admin.String()+"/status")
+	environment := withVariable(os.Environ(), config.StatusURLVariable, "http://"+admin.String()+config.StatusPath)
 	if a.App != nil && !a.KeepPort {
 		environment = withVariable(environment, "PORT", strconv.Itoa(a.App.Port))
 	}

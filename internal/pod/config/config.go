@@ -83,18 +83,18 @@ func New(sidecar bool) *Config {
 	c.addList("watch", "PORT", "drain a port that the app itself serves; alone it implies --listen none; repeatable", c.addWatch)
 	c.add("admin", "ADDRESS", fmt.Sprint(":", DefaultAdminPort), "port for probes, hooks, status and metrics", into(&c.Admin, addressOn("")))
 	if sidecar {
-		c.add("hook-token", "TOKEN", "", "what hooks must send as X-Shutdown-Token; none lets any caller drain the pod", into(&c.HookToken, parseToken)).Secret = true
+		c.add("hook-token", "TOKEN", "", "what hooks must send as "+TokenHeader+"; none lets any client drain the pod", into(&c.HookToken, parseToken)).Secret = true
 		c.add("app-container", "NAME", "", "the app's container, so that it can be killed; needs shareProcessNamespace", into(&c.AppContainer, verbatim))
 	}
 
-	c.add("grace", "DURATION", "", "the pod's terminationGracePeriodSeconds (assumed to be 30s; on Knative, 270s)", intoPointer(&c.Timing.Grace, Duration))
-	c.add("min-wait", "DURATION", "", "shortest drain: how long routing may lag on an idle pod (default 5s)", intoPointer(&c.Timing.MinWait, Duration))
+	c.add("grace", "DURATION", "", "the pod's terminationGracePeriodSeconds (assumed to be "+drain.DefaultGrace.String()+"; on Knative, 270s)", intoPointer(&c.Timing.Grace, Duration))
+	c.add("min-wait", "DURATION", "", "shortest drain: how long routing may lag on an idle pod (default "+drain.DefaultMinWait.String()+")", intoPointer(&c.Timing.MinWait, Duration))
 	c.add("max-wait", "DURATION", "", "longest drain (default: what the grace period allows)", intoPointer(&c.Timing.MaxWait, Duration))
 	c.add("quiet", "DURATION", "auto", "silence that means traffic has stopped; auto follows the traffic, from 1s to 10s", into(&c.Timing.Quiet, parseQuiet))
 	c.add("unready-delay", "DURATION", "0s", "keep reporting the app's own readiness this long into the drain", into(&c.Timing.UnreadyDelay, Duration))
 	c.add("stream-grace", "DURATION", "", "how long streams may go on (default: as long as possible)", intoPointer(&c.Timing.StreamGrace, Duration))
 	c.add("stream-spread", "DURATION", "", "time over which streams are then ended (default 5s)", intoPointer(&c.Timing.StreamSpread, Duration))
-	c.add("stop-timeout", "DURATION", "", "least time kept for the app's own clean-up (default 5s)", intoPointer(&c.Timing.StopTimeout, Duration))
+	c.add("stop-timeout", "DURATION", "", "least time kept for the app's own clean-up (default "+drain.DefaultStopTimeout.String()+")", intoPointer(&c.Timing.StopTimeout, Duration))
 
 	c.add("liveness", "PROBE", "", "/path on the upstream, or an http://, https://, tcp:// or grpc:// URL", into(&c.Liveness, verbatim)).Secret = true
 	c.add("readiness", "PROBE", "", "likewise (default: a TCP connect to the upstream)", into(&c.Readiness, verbatim)).Secret = true

@@ -28,7 +28,7 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // ErrNoToken is the fault of a sidecar whose hooks nothing guards.
 var ErrNoToken = errors.New("any pod could call the preStop hooks; set --hook-token to a random string and send it from each hook " +
-	"as the header X-Shutdown-Token, or set --hook-token none to leave them open")
+	"as the header " + TokenHeader + ", or set --hook-token none to leave them open")
 
 // Socket is an address, and the flag that gives it.
 type Socket struct {
@@ -50,7 +50,7 @@ func (c *Collision) Error() string {
 	return fmt.Sprintf("--%s %v and --%s %v are the same port; give each its own", c.Other.Flag, c.Other, c.Own.Flag, c.Own)
 }
 
-// Plan is what a Config comes to, once defaults are filled in.
+// Plan is a Config with its defaults filled in.
 type Plan struct {
 	*Config
 	Budget drain.Budget
@@ -105,21 +105,21 @@ func (p *Plan) planPorts(portVariable string) {
 	p.App = cmp.Or(p.Upstream, &Address{Port: defaultUpstreamPort})
 	p.Ports = append([]Route{{Listen: *listen, Upstream: *p.App, TCP: p.Protocol == "tcp"}}, p.Routes...)
 	for i := range p.Ports {
-		p.Ports[i].Upstream = p.awayFromOwn(p.Ports[i].Upstream)
+		p.Ports[i].Upstream = p.pinIfShared(p.Ports[i].Upstream)
 	}
 	p.App = &p.Ports[0].Upstream
 }
 
-// awayFromOwn gives an app's address a host where a search of the local addresses could find shutdownproxy itself,
-// as with --listen POD_IP:8080 --upstream 8080.
-func (p *Plan) awayFromOwn(app Address) Address {
+// pinIfShared fixes an app's host to loopback if shutdownproxy listens on the same port number, as with
+// --listen POD_IP:8080 --upstream 8080. A search of the local addresses could otherwise find shutdownproxy itself.
+func (p *Plan) pinIfShared(app Address) Address {
 	if app.Host == "" && (app.Port == p.Admin.Port || slices.ContainsFunc(p.Ports, func(r Route) bool { return r.Listen.Port == app.Port })) {
 		app.Host = Loopback
 	}
 	return app
 }
 
-// flagOf names the flag behind one side of a port.
+// flagOf names the flag that gave a relayed port: main for the first one, and --route for the others.
 func flagOf(port int, main string) string {
 	if port == 0 {
 		return main
@@ -138,14 +138,14 @@ func (p *Plan) own(address Address, n int) (Socket, bool) {
 }
 
 func (p *Plan) checkCollisions() {
-	keepOff := func(other Socket, n int, upstream bool) {
+	check := func(other Socket, n int, upstream bool) {
 		if own, taken := p.own(other.Address, n); taken {
 			p.refuse(&Collision{own, other, upstream}, other.Flag, own.Flag)
 		}
 	}
 	for i, port := range p.Ports {
-		keepOff(Socket{flagOf(i, "listen"), port.Listen}, i, false)
-		keepOff(Socket{flagOf(i, "upstream"), port.Upstream}, len(p.Ports), true)
+		check(Socket{flagOf(i, "listen"), port.Listen}, i, false)
+		check(Socket{flagOf(i, "upstream"), port.Upstream}, len(p.Ports), true)
 	}
 }
 
@@ -186,7 +186,7 @@ func (p *Plan) newProbe(flag, target string, settings health.ProbeOptions) *heal
 		return nil
 	}
 	if app, u := hostless(target); u != nil {
-		u.Host = p.awayFromOwn(app).String()
+		u.Host = p.pinIfShared(app).String()
 		target = u.String()
 	}
 	probe, err := health.NewProbe(target, settings)
@@ -195,7 +195,7 @@ func (p *Plan) newProbe(flag, target string, settings health.ProbeOptions) *heal
 		p.refuse(fmt.Errorf("--%s: %w", flag, err), flag, "upstream")
 	case err != nil:
 		p.refuse(fmt.Errorf("--%s: %w", flag, err), flag)
-	// A probe of the upstream itself has been judged with the ports.
+	// The upstream's own address has already been checked for collisions.
 	case probe.Address() != settings.Upstream:
 		address, _ := ParseAddress(probe.Address(), "") // at worst port 0, which is nobody's
 		if own, taken := p.own(address, len(p.Ports)); taken {
@@ -250,7 +250,7 @@ func (p *Plan) PresenceAddress() string {
 		return p.App.String()
 	}
 	if app, u := hostless(cmp.Or(p.Readiness, p.Liveness)); u != nil {
-		return p.awayFromOwn(app).String()
+		return p.pinIfShared(app).String()
 	}
 	if probe := cmp.Or(p.ReadinessProbe, p.LivenessProbe); probe != nil {
 		return probe.Address()

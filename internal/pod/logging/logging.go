@@ -90,6 +90,6 @@ func (c *core) encode(entry zapcore.Entry, fields ...zap.Field) string {
 }
 
 func (c *core) Sync() error {
-	c.queue.flush(syncPatience)
+	c.queue.flush(syncTimeout)
 	return nil
 }

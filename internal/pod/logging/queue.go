@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
 )
 
 const (
@@ -17,8 +19,8 @@ const (
 	// A vital record overtakes a backlog of this size, which a slow reader might not get through before the exit.
 	backlogBytes = 16 << 10
 	// How long Sync waits, and how long Flush waits for a reader that takes nothing.
-	syncPatience, readerPatience = 250 * time.Millisecond, 3 * time.Second
-	lookAgain                    = 5 * time.Millisecond
+	syncTimeout, readerTimeout = 250 * time.Millisecond, 3 * time.Second
+	pollPeriod                 = 5 * time.Millisecond
 )
 
 // queue holds lines for a reader that may be slow. A goroutine writes them for as long as there are any.
@@ -69,20 +71,22 @@ func (q *queue) write() {
 	q.writing = false
 }
 
-// flush counts the reader's patience in looks, so that a pause of this process does not use it up.
+// flush waits until the queue is empty, the reader has stopped reading, or the limit has passed. Time in which this
+// process was paused counts towards the limit, but the reader always gets syncTimeout of running time.
 func (q *queue) flush(limit time.Duration) {
-	deadline := time.Now().Add(limit)
-	for looks, still, before := 0, time.Duration(0), -1; still < readerPatience; looks++ {
+	var pauses pause.History
+	began := time.Now()
+	for progressed, before := began, -1; ; time.Sleep(pollPeriod) {
 		q.mu.Lock()
 		writing, written := q.writing, q.written
 		q.mu.Unlock()
-		if !writing || time.Now().After(deadline) && looks >= int(syncPatience/lookAgain) {
+		now := time.Now()
+		if pauses.Poll(now, pollPeriod); written != before {
+			progressed, before = now, written
+		}
+		if !writing || pauses.Since(progressed) >= readerTimeout || now.Sub(began) > limit && pauses.Since(began) >= syncTimeout {
 			return
 		}
-		if still += lookAgain; written != before {
-			still, before = 0, written
-		}
-		time.Sleep(lookAgain)
 	}
 }
 
@@ -109,5 +113,5 @@ func awaitRoom(w io.Writer) {
 			return
 		}
 	}
-	time.Sleep(lookAgain)
+	time.Sleep(pollPeriod)
 }

@@ -16,7 +16,7 @@ import (
 
 const namespace = "shutdownproxy"
 
-// Sources are where the figures come from.
+// Sources are what the metrics are read from.
 type Sources struct {
 	Version     string
 	Budget      drain.Budget
@@ -44,7 +44,7 @@ func New(sources Sources) *Metrics {
 	}
 	m.hooks.WithLabelValues(hookResult(true))
 	m.hooks.WithLabelValues(hookResult(false))
-	for _, outcome := range []drain.Outcome{drain.OutcomeClean, drain.OutcomeUnknown, drain.OutcomeCut, drain.OutcomeAppExited, drain.OutcomeDeadline, drain.OutcomeStalled} {
+	for _, outcome := range drain.Outcomes {
 		m.shutdowns.WithLabelValues(string(outcome))
 	}
 	m.registry.MustRegister(m.hooks, m.shutdowns, prometheus.CollectorFunc(sources.collect),

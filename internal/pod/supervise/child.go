@@ -21,7 +21,7 @@ const (
 	// Not every descendant's exit sends this process a SIGCHLD.
 	descendantPoll = 50 * time.Millisecond
 	// What an app leaves behind when it exits by itself gets this long to obey the stop signal.
-	leftoverPatience = time.Second
+	leftoverTimeout = time.Second
 )
 
 // Signals are the ones that the app is sent. Zero means TERM for Stop, and none for Dump.
@@ -45,14 +45,14 @@ type Child struct {
 	exitCode *int
 	// asked means that the app's end is wanted, so its descendants are awaited too.
 	asked, stopSent, killed bool
-	// told holds the processes that have had the stop signal.
-	told map[int]bool
+	// signalled holds the processes that have had the stop signal.
+	signalled map[int]bool
 	// readers holds the orphans that are spared it for now.
 	readers     map[int]bool
-	plumbing    *plumbing
+	pipelines   *pipelines
 	lastReaders lastReaders
 	// refused means that a process of the app cannot be signalled.
-	refused, refusalLogged bool
+	refused, denialLogged bool
 	// alone means that no descendant is left.
 	alone, gone bool
 }
@@ -67,7 +67,7 @@ func StartChild(command, environment []string, signals Signals, log *zap.Logger)
 	adoptOrphans()
 	c := &Child{
 		signals: signals, log: log, terminal: foregroundTerminal(),
-		told: map[int]bool{}, readers: map[int]bool{}, exited: make(chan struct{}), quit: make(chan struct{}),
+		signalled: map[int]bool{}, readers: map[int]bool{}, exited: make(chan struct{}), quit: make(chan struct{}),
 	}
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, syscall.SIGCHLD)
@@ -109,7 +109,7 @@ func (c *Child) reapUntilClosed(deaths chan os.Signal) {
 func (c *Child) reap() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	toldOneEnded, childless := c.collect()
+	signalledOneEnded, childless := c.collect()
 	if c.exitCode == nil {
 		return false
 	}
@@ -118,7 +118,7 @@ func (c *Child) reap() bool {
 	case c.alone:
 	case c.killed:
 		c.signalAll(syscall.SIGKILL)
-	case c.stopSent && toldOneEnded:
+	case c.stopSent && signalledOneEnded:
 		c.stopOrphans()
 	default:
 		c.stopReaders()
@@ -130,7 +130,7 @@ func (c *Child) reap() bool {
 	return !c.alone
 }
 
-func (c *Child) collect() (toldOneEnded, childless bool) {
+func (c *Child) collect() (signalledOneEnded, childless bool) {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
@@ -138,15 +138,15 @@ func (c *Child) collect() (toldOneEnded, childless bool) {
 		case errors.Is(err, syscall.EINTR):
 			continue
 		case pid <= 0:
-			return toldOneEnded, err != nil
+			return signalledOneEnded, err != nil
 		case status.Stopped():
 			if pid == c.pid && status.StopSignal() != syscall.SIGSTOP {
 				c.terminal.suspendWith(c.pid)
 			}
 			continue
 		}
-		toldOneEnded = toldOneEnded || c.told[pid] || c.readers[pid]
-		delete(c.told, pid)
+		signalledOneEnded = signalledOneEnded || c.signalled[pid] || c.readers[pid]
+		delete(c.signalled, pid)
 		delete(c.readers, pid)
 		if pid == c.pid && c.exitCode == nil {
 			c.exitCode = new(status.ExitStatus())
@@ -168,9 +168,9 @@ func (c *Child) State() drain.AppState {
 		return drain.AppState{Presence: drain.Exited, ExitCode: c.exitCode}
 	}
 	if c.exitCode == nil {
-		// A helper that refuses, as one under sudo does, must not save the app itself from its end.
+		// A helper that cannot be signalled, such as one under sudo, does not make the app itself unkillable.
 		c.signal(c.pid, 0)
-		return drain.AppState{Presence: drain.Running, Killable: !refuses(c.pid)}
+		return drain.AppState{Presence: drain.Running, Killable: !denied(c.pid)}
 	}
 	return drain.AppState{Presence: drain.Running, Killable: !c.refused}
 }
@@ -201,7 +201,7 @@ func (c *Child) Stop() {
 	c.asked, c.stopSent = true, true
 	c.survey()
 	if c.exitCode == nil {
-		c.tell(c.pid, c.signals.stop())
+		c.sendStop(c.pid, c.signals.stop())
 	} else {
 		c.stopOrphans()
 	}
@@ -235,7 +235,7 @@ func (c *Child) Activity() (health.Activity, bool) {
 // Close ends whatever is left of the app, as the end of its container would, and returns its exit code.
 func (c *Child) Close() int {
 	c.Stop()
-	for waited := time.Duration(0); !c.settled(waited); waited += descendantPoll / 5 {
+	for waited := time.Duration(0); !c.finishedStopping(waited); waited += descendantPoll / 5 {
 		time.Sleep(descendantPoll / 5)
 	}
 	c.Kill()
@@ -245,12 +245,12 @@ func (c *Child) Close() int {
 	return *cmp.Or(c.exitCode, new(exitBySignal+int(syscall.SIGKILL)))
 }
 
-func (c *Child) settled(waited time.Duration) bool {
+func (c *Child) finishedStopping(waited time.Duration) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Readers may hold the last words of an app that crashed.
 	if len(c.readers) > 0 {
-		waited -= readerPatience
+		waited -= readerIdleTimeout
 	}
-	return c.alone || c.killed || waited >= leftoverPatience
+	return c.alone || c.killed || waited >= leftoverTimeout
 }

@@ -13,15 +13,15 @@ import (
 	"syscall"
 )
 
-// container is one run of another container of the pod, held by its first process.
+// container is one run of another container of the pod, known by its first process.
 type container struct {
 	name string
 	// run tells this run from the container's earlier and later ones.
 	run  string
 	pid  int
 	main handle
-	// refusalLogged keeps the error to one for each run.
-	refusalLogged bool
+	// denialLogged keeps the error to one for each run.
+	denialLogged bool
 }
 
 // runOf returns which run of the named container a process belongs to, or "".
@@ -75,9 +75,9 @@ func findContainer(name, endedRun string) (*container, error) {
 			continue
 		}
 		c := &container{name: name, run: run, pid: p.PID}
-		var held bool
+		var ok bool
 		var err error
-		if c.main, held, err = c.hold(p.PID); !held {
+		if c.main, ok, err = c.open(p.PID); !ok {
 			return nil, err
 		}
 		return c, nil
@@ -85,8 +85,8 @@ func findContainer(name, endedRun string) (*container, error) {
 	return nil, nil
 }
 
-// hold checks a PID after taking its handle: if that process is the container's, so is the handle's, or it has ended.
-func (c *container) hold(pid int) (h handle, held bool, err error) {
+// open takes a handle on a process, and only then checks that it is the container's, since a PID can be used again.
+func (c *container) open(pid int) (h handle, ok bool, err error) {
 	if h, err = openHandle(pid); errors.Is(err, syscall.ESRCH) {
 		return 0, false, nil
 	} else if err != nil {
@@ -99,8 +99,8 @@ func (c *container) hold(pid int) (h handle, held bool, err error) {
 	return h, true, nil
 }
 
-// reachable is asked afresh each time: a container's first process runs as root until the runtime has set it up.
-func (c *container) reachable() bool { return !errors.Is(c.main.signal(0), syscall.EPERM) }
+// maySignal is asked afresh each time: a container's first process runs as root until the runtime has set it up.
+func (c *container) maySignal() bool { return !errors.Is(c.main.signal(0), syscall.EPERM) }
 
 func (c *container) processes() []process {
 	all, _ := listProcesses()
@@ -110,7 +110,7 @@ func (c *container) processes() []process {
 // signalAll returns the PID of a process that refused, or 0.
 func (c *container) signalAll(processes []process, sig syscall.Signal) (refused int) {
 	for _, p := range processes {
-		if h, held, _ := c.hold(p.PID); held {
+		if h, ok, _ := c.open(p.PID); ok {
 			if errors.Is(h.signal(sig), syscall.EPERM) {
 				refused = p.PID
 			}

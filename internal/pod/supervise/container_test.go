@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// Children are tested through the whole program in cmd/shutdownproxy, and neighbours on a real kubelet in e2e/kubernetes.
+// Children are tested through the whole program in cmd/shutdownproxy, and app containers on a real kubelet in e2e/kubernetes.
 
 func TestAContainerIsKnownByTheMountOfItsTerminationLog(t *testing.T) {
 	const run = "/var/lib/kubelet/pods/0a1b/containers/app/5f3c"

@@ -10,13 +10,13 @@ import (
 // Those that read the others' output are left for stopReaders.
 func (c *Child) stopOrphans() {
 	processes, known := descendants()
-	if !known && !c.told[-c.pid] {
-		c.tell(-c.pid, c.signals.stop())
+	if !known && !c.signalled[-c.pid] {
+		c.sendStop(-c.pid, c.signals.stop())
 	}
 	for _, p := range processes {
 		switch {
-		case p.stat.PPID != os.Getpid() || c.told[p.PID] || c.readers[p.PID]:
-		case c.plumbing.feeds(familyOf(p, processes)):
+		case p.stat.PPID != os.Getpid() || c.signalled[p.PID] || c.readers[p.PID]:
+		case c.pipelines.feeds(familyOf(p, processes)):
 			c.readers[p.PID] = true
 		default:
 			c.stopOrphan(p.PID)
@@ -26,7 +26,7 @@ func (c *Child) stopOrphans() {
 
 // stopReaders signals the readers that have not ended with their input, once nothing else is left.
 func (c *Child) stopReaders() {
-	if len(c.readers) == 0 || len(c.told) > 0 {
+	if len(c.readers) == 0 || len(c.signalled) > 0 {
 		return
 	}
 	if processes, _ := descendants(); c.lastReaders.due(processes, c.signals.stop()) {
@@ -38,16 +38,16 @@ func (c *Child) stopReaders() {
 }
 
 func (c *Child) stopOrphan(pid int) {
-	if heeds(pid, c.signals.stop()) {
-		c.tell(pid, c.signals.stop())
+	if reactsTo(pid, c.signals.stop()) {
+		c.sendStop(pid, c.signals.stop())
 	} else {
 		// A shell's background job ignores INT and QUIT, and nearly everything ignores WINCH.
-		c.tell(pid, syscall.SIGTERM)
+		c.sendStop(pid, syscall.SIGTERM)
 	}
 }
 
-func (c *Child) tell(pid int, sig syscall.Signal) {
-	c.told[pid] = true
+func (c *Child) sendStop(pid int, sig syscall.Signal) {
+	c.signalled[pid] = true
 	c.signal(pid, sig)
 }
 
@@ -55,9 +55,9 @@ func (c *Child) tell(pid int, sig syscall.Signal) {
 func (c *Child) survey() []process {
 	processes, _ := descendants()
 	c.checkPermission(processes)
-	if c.plumbing == nil {
-		if c.plumbing = surveyPlumbing(processes); c.exitCode != nil {
-			c.plumbing.assumeWriters(c.pid)
+	if c.pipelines == nil {
+		if c.pipelines = findPipelines(processes); c.exitCode != nil {
+			c.pipelines.assumeWriters(c.pid)
 		}
 	}
 	return processes
@@ -66,7 +66,7 @@ func (c *Child) survey() []process {
 // dump spares the readers, through which the stacks are to come.
 func (c *Child) dump() {
 	processes := c.survey()
-	others := c.plumbing.exceptReaders(processes, c.pid)
+	others := c.pipelines.exceptReaders(processes, c.pid)
 	if len(others) == len(processes) {
 		c.signalAll(c.signals.Dump)
 		return

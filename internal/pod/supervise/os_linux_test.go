@@ -20,6 +20,6 @@ func TestAnExitIsAnnouncedWithNoPolling(t *testing.T) {
 	h.close()
 	assert.Never(t, announced.Load, 100*time.Millisecond, time.Millisecond)
 	require.NoError(t, app.Process.Kill())
-	assert.Eventually(t, announced.Load, patience, time.Millisecond)
+	assert.Eventually(t, announced.Load, waitLimit, time.Millisecond)
 	assert.Error(t, app.Wait())
 }

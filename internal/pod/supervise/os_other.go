@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// Without Linux's subreapers and pidfds, a child's descendants are known by their process group, and neighbours not at all.
+// Without Linux's subreapers and pidfds, a child's descendants are known by their process group, and other containers are not seen.
 
 func adoptOrphans() {}
 

@@ -10,21 +10,22 @@ import (
 	"time"
 
 	"github.com/shutdownproxy/shutdownproxy/health"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch/sockdiag"
 )
 
 const (
-	// Most readers end with their input. One that does not, such as tail -f, is signalled once it has been still for this long,
-	readerPatience = 2 * time.Second
+	// Most readers end with their input. One that does not, such as tail -f, is signalled once it has been idle for this long,
+	readerIdleTimeout = 2 * time.Second
 	// or has gone on for this long.
 	readerLimit = 10 * time.Second
 	// Pipelines and listeners are set up first. Beyond them a server may have many thousands of descriptors.
 	firstDescriptors = 256
 )
 
-// plumbing is how the app's processes were joined when they were first signalled. One that reads another's
+// pipelines records which of the app's processes read from which, when they were first signalled. One that reads another's
 // output, as tee does in app | tee log, must outlive it: otherwise the app's clean-up dies on a broken pipe.
-type plumbing struct {
+type pipelines struct {
 	// reads gives each process's inputs, and writers the processes behind each. Pipes, FIFOs and files are alike,
 	// and are known by their names in /proc: to ask more of a file could block.
 	reads   map[int][]string
@@ -32,8 +33,8 @@ type plumbing struct {
 	servers map[int]bool
 }
 
-func surveyPlumbing(processes []process) *plumbing {
-	p := &plumbing{reads: map[int][]string{}, writers: map[string][]int{}, servers: map[int]bool{}}
+func findPipelines(processes []process) *pipelines {
+	p := &pipelines{reads: map[int][]string{}, writers: map[string][]int{}, servers: map[int]bool{}}
 	listening := listeningSockets()
 	for _, each := range processes {
 		folder := "/proc/" + strconv.Itoa(each.PID) + "/fd/"
@@ -83,7 +84,7 @@ func listeningSockets() map[string]bool {
 }
 
 // assumeWriters is for an app that has already ended: who wrote to the pipes on its leftovers' stdin can no longer be seen.
-func (p *plumbing) assumeWriters(app int) {
+func (p *pipelines) assumeWriters(app int) {
 	own, _ := os.Readlink("/proc/self/fd/0")
 	for pid := range p.reads {
 		if input, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/fd/0"); input != own {
@@ -94,7 +95,7 @@ func (p *plumbing) assumeWriters(app int) {
 
 // feeds says whether a process, with its descendants, reads from one outside them. A server that is fed by
 // something that is not one is the app itself, as in: cat settings | app.
-func (p *plumbing) feeds(family []process) bool {
+func (p *pipelines) feeds(family []process) bool {
 	within := func(pid int) bool { return slices.ContainsFunc(family, func(m process) bool { return m.PID == pid }) }
 	serves := slices.ContainsFunc(family, func(m process) bool { return p.servers[m.PID] })
 	for _, member := range family {
@@ -108,7 +109,7 @@ func (p *plumbing) feeds(family []process) bool {
 }
 
 // exceptReaders leaves out the processes that read others' output, and their descendants.
-func (p *plumbing) exceptReaders(processes []process, main int) []process {
+func (p *pipelines) exceptReaders(processes []process, main int) []process {
 	spared := map[int]bool{}
 	for _, each := range processes {
 		// A server's workers read from their master.
@@ -123,22 +124,24 @@ func (p *plumbing) exceptReaders(processes []process, main int) []process {
 
 // lastReaders times the readers that are left once their writers have gone.
 type lastReaders struct {
-	activity health.Activity
-	// These count polls, so that a pause of this process is no stillness.
-	waited, still time.Duration
-	polled        time.Time
+	activity      health.Activity
+	began, active time.Time
+	pauses        pause.History
 }
 
-// due says whether the readers have had their time. One that handles the signal is not harmed by it, and may be waiting for it.
+// due says whether the readers have been idle or waited for long enough to be signalled. The activity of one that
+// handles the signal is ignored: the signal does it no harm, and it may be waiting for it.
 func (l *lastReaders) due(processes []process, sig syscall.Signal) bool {
-	passed := min(time.Since(l.polled), 2*descendantPoll)
-	l.polled, l.waited, l.still = time.Now(), l.waited+passed, l.still+passed
+	now := time.Now()
+	if l.pauses.Poll(now, descendantPoll); l.began.IsZero() {
+		l.began, l.active = now, now
+	}
 	fragile := slices.DeleteFunc(slices.Clone(processes), func(p process) bool { return inSignalMask(p.PID, "SigCgt", sig) })
 	activity, _ := activityOf(fragile)
 	if activity != l.activity || slices.ContainsFunc(fragile, blockedOnOutput) {
-		l.activity, l.still = activity, 0
+		l.activity, l.active = activity, now
 	}
-	return l.still >= readerPatience || l.waited >= readerLimit
+	return l.pauses.Since(l.active) >= readerIdleTimeout || l.pauses.Since(l.began) >= readerLimit
 }
 
 func blockedOnOutput(p process) bool {

@@ -1,4 +1,4 @@
-// Package supervise starts, watches and signals the app's processes: a child, or a neighbour in the same pod.
+// Package supervise starts, watches and signals the app's processes: a child, or another container of the pod.
 package supervise
 
 import (
@@ -93,8 +93,8 @@ func activityOf(processes []process) (health.Activity, bool) {
 	return total, err == nil
 }
 
-// heeds says whether a signal has any effect on a process. If that cannot be read, it is taken to.
-func heeds(pid int, sig syscall.Signal) bool {
+// reactsTo says whether a signal has any effect on a process. If that cannot be read, it is taken to.
+func reactsTo(pid int, sig syscall.Signal) bool {
 	// A blocked signal may be one that the process waits for.
 	return statusField(pid, "SigIgn") == "" ||
 		!inSignalMask(pid, "SigIgn", sig) && (sig != syscall.SIGWINCH || inSignalMask(pid, "SigCgt", sig) || inSignalMask(pid, "SigBlk", sig))

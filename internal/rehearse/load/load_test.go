@@ -21,7 +21,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
-const patience = 30 * time.Second
+const waitLimit = 30 * time.Second
 
 func serve(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	server := httptest.NewUnstartedServer(handler)
@@ -152,9 +152,9 @@ func TestASocketIsLostUnlessItEndsWithAnOrderlyClose(t *testing.T) {
 				_ = conn.CloseNow()
 			}
 		})
-		l := load.New(t.Context(), patience)
+		l := load.New(t.Context(), waitLimit)
 		l.AddSocket("", time.Millisecond, load.Socket{URL: server.URL, CheckEcho: checkEcho, Orderly: ends[1:2]})
-		require.Eventually(t, func() bool { return int(opened.Load()) > len(ends) }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return int(opened.Load()) > len(ends) }, waitLimit, time.Millisecond)
 		l.Stop()
 		ended := slices.DeleteFunc(slices.Clone(l.Events()), func(e load.Event) bool { return e.Kind != load.StreamEnd })
 		for i, lost := range []bool{false, false, true, true} {
@@ -164,7 +164,7 @@ func TestASocketIsLostUnlessItEndsWithAnOrderlyClose(t *testing.T) {
 }
 
 func TestStoppingLetsACallFinish(t *testing.T) {
-	l, began := load.New(t.Context(), patience), make(chan struct{}, 100)
+	l, began := load.New(t.Context(), waitLimit), make(chan struct{}, 100)
 	l.Add("slow", time.Millisecond, func(ctx context.Context, _ string) (string, error) {
 		began <- struct{}{}
 		time.Sleep(50 * time.Millisecond)

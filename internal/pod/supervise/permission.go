@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// An app changes its user as it starts, if ever, so it is looked at less and less often.
+	// An app changes its user as it starts, if ever, so it is checked less and less often.
 	firstUserCheck, lastUserCheck = 20 * time.Millisecond, 30 * time.Second
-	// A refusal may pass, as that of a command under sudo does.
-	refusalCheck = time.Second
+	// A process that cannot be signalled may be a short one, such as a command under sudo.
+	deniedCheck = time.Second
 )
 
-func refuses(pid int) bool { return errors.Is(syscall.Kill(pid, 0), syscall.EPERM) }
+func denied(pid int) bool { return errors.Is(syscall.Kill(pid, 0), syscall.EPERM) }
 
-// logRefusal names the cause and the fix.
-func logRefusal(log *zap.Logger, pid int, fix string) {
+// logDenied names the cause and the fix.
+func logDenied(log *zap.Logger, pid int, fix string) {
 	log.Error(fmt.Sprintf("the app cannot be signalled (operation not permitted): it runs as user %s, and shutdownproxy as user %d without CAP_KILL; %s",
 		cmp.Or(statusField(pid, "Uid"), "unknown"), os.Geteuid(), fix), zap.Int("pid", pid))
 }
@@ -37,7 +37,7 @@ func (c *Child) WatchPermission(ctx context.Context) {
 		processes, _ := descendants()
 		c.mu.Lock()
 		if c.checkPermission(processes); c.refused {
-			pause = min(pause, refusalCheck)
+			pause = min(pause, deniedCheck)
 		}
 		c.mu.Unlock()
 		select {
@@ -49,22 +49,22 @@ func (c *Child) WatchPermission(ctx context.Context) {
 }
 
 func (c *Child) checkPermission(processes []process) {
-	i := slices.IndexFunc(processes, func(p process) bool { return refuses(p.PID) })
+	i := slices.IndexFunc(processes, func(p process) bool { return denied(p.PID) })
 	if c.refused = false; i >= 0 {
-		c.noteRefusal(processes[i].PID)
+		c.noteDenied(processes[i].PID)
 	}
 }
 
-func (c *Child) noteRefusal(pid int) {
-	if c.refused = true; !c.refusalLogged {
-		c.refusalLogged = true
-		logRefusal(c.log, pid, "add KILL to the container's capabilities, or run the whole container as the app's user")
+func (c *Child) noteDenied(pid int) {
+	if c.refused = true; !c.denialLogged {
+		c.denialLogged = true
+		logDenied(c.log, pid, "add KILL to the container's capabilities, or run the whole container as the app's user")
 	}
 }
 
 // signal sends to a process that has not been reaped, or to a group.
 func (c *Child) signal(pid int, sig syscall.Signal) {
 	if errors.Is(syscall.Kill(pid, sig), syscall.EPERM) && pid > 0 {
-		c.noteRefusal(pid)
+		c.noteDenied(pid)
 	}
 }

@@ -13,17 +13,20 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 const (
-	// Even in a crowd, a caller has this long to speak, and a request to be answered.
-	turn = 100 * time.Millisecond
+	// Even when the port is full, a client has this long to send its request, and a request to be answered.
+	minLife = 100 * time.Millisecond
 	// net/http answers a malformed request itself, so a handler that is expected may never come.
-	handlerPatience = time.Second
+	handlerTimeout = time.Second
 )
 
-// caller is a connection that knows whether closing it could lose a hook: one in the kernel's buffer, on its way to its handler, or waiting.
-type caller struct {
+// connection knows whether closing it could lose a hook. A hook may be unread in the kernel's buffer, on its way
+// to its handler, or waiting for the drain.
+type connection struct {
 	net.Conn
 	raw syscall.RawConn
 	// life ends when the connection is closed.
@@ -31,31 +34,31 @@ type caller struct {
 	end   context.CancelFunc
 	hooks atomic.Int32
 
-	// mu is held during each read from the kernel, so that no byte is between there and here when a dismissal looks.
+	// mu is held during each read from the kernel, so that evict cannot miss bytes that are being read.
 	mu sync.Mutex
-	// starved means that the last read found nothing, so everything before it has been parsed.
-	starved bool
+	// drained means that the last read found nothing, so everything before it has been parsed.
+	drained bool
 	// lingering means that the last answer has been sent.
 	lingering bool
-	// safeUntil is the end of its turn, and expectedUntil that of the wait for a handler.
+	// The connection is not evicted before safeUntil. Until expectedUntil, a handler may yet be called for it.
 	safeUntil, expectedUntil time.Time
 }
 
-func newCaller(conn *net.TCPConn) *caller {
-	c := &caller{Conn: conn}
+func newConnection(conn *net.TCPConn) *connection {
+	c := &connection{Conn: conn}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.raw, _ = conn.SyscallConn() // It fails only for a nil connection.
-	// Time in the kernel's queue counts, or a long queue of silent callers would take a turn each.
-	_ = c.raw.Control(func(fd uintptr) { c.safeUntil = time.Now().Add(turn - age(fd)) })
+	// Time in the kernel's queue counts, or each silent client in a long queue would hold the port for minLife.
+	_ = c.raw.Control(func(fd uintptr) { c.safeUntil = time.Now().Add(minLife - age(fd)) })
 	return c
 }
 
-func (c *caller) Read(p []byte) (n int, err error) {
+func (c *connection) Read(p []byte) (n int, err error) {
 	try := func(fd uintptr) bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		n, err = unix.Read(int(fd), p)
-		c.starved = n <= 0
+		c.drained = n <= 0
 		return !errors.Is(err, unix.EAGAIN)
 	}
 	failure := c.raw.Read(try)
@@ -80,68 +83,68 @@ func (c *caller) Read(p []byte) (n int, err error) {
 }
 
 // CloseWrite is how net/http begins to linger over a request that it has not read to the end.
-func (c *caller) CloseWrite() error {
+func (c *connection) CloseWrite() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lingering = true
 	return c.Conn.(*net.TCPConn).CloseWrite()
 }
 
-func (c *caller) Close() error {
+func (c *connection) Close() error {
 	c.end()
 	return c.Conn.Close()
 }
 
-func (c *caller) expectHandler(expected bool) {
+func (c *connection) expectHandler(expected bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.expectedUntil = (time.Time{}); expected {
-		c.expectedUntil = time.Now().Add(handlerPatience)
+		c.expectedUntil = time.Now().Add(handlerTimeout)
 	}
 }
 
-// handling gives a fresh turn only to a request that its caller cannot drag out.
-func (c *caller) handling(r *http.Request) {
+// handling protects the connection for another minLife, unless the client could prolong the request.
+func (c *connection) handling(r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r.URL.Path != hookPath && r.URL.Path != appHookPath {
+	if r.URL.Path != config.HookPath && r.URL.Path != config.AppHookPath {
 		c.expectedUntil = time.Time{}
 	}
 	if r.ProtoMajor == 1 && r.ContentLength == 0 {
-		c.safeUntil = time.Now().Add(turn)
+		c.safeUntil = time.Now().Add(minLife)
 	}
 }
 
-// busy says whether the connection is waiting for us, not we for it.
-func (c *caller) busy() bool {
+// busy says whether the client is waiting for an answer.
+func (c *connection) busy() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.life.Err() == nil && c.owed()
+	return c.life.Err() == nil && c.awaitsAnswer()
 }
 
-func (c *caller) owed() bool {
-	unread := !c.starved
+func (c *connection) awaitsAnswer() bool {
+	unread := !c.drained
 	_ = c.raw.Control(func(fd uintptr) {
 		n, _, _ := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_PEEK)
-		// One that does not read its answers is not owed more of them.
+		// A client that does not read its answers is not waiting for more.
 		unread = (unread || n > 0) && ready(fd, unix.POLLOUT)
 	})
 	return c.hooks.Load() > 0 || time.Now().Before(c.expectedUntil) || unread && !c.lingering
 }
 
-// dismiss closes the connection if it has had its turn, and is owed nothing.
-func (c *caller) dismiss() bool {
+// evict closes the connection if it is past safeUntil and its client is waiting for nothing.
+func (c *connection) evict() bool {
 	c.mu.Lock()
-	dismissed := c.life.Err() == nil && time.Now().After(c.safeUntil) && !c.owed()
-	if dismissed {
+	evicted := c.life.Err() == nil && time.Now().After(c.safeUntil) && !c.awaitsAnswer()
+	if evicted {
 		c.end()
 	}
 	c.mu.Unlock()
-	if dismissed {
+	if evicted {
 		// This waits for a read that is under way, which needs the lock.
 		_ = c.Close()
 	}
-	return dismissed
+	return evicted
 }
 
 func ready(fd uintptr, event int16) bool {

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	patience = 20 * time.Second
+	waitLimit = 20 * time.Second
 	// It cannot be killed, so it ends with its stdin.
 	asNobody = "setpriv --reuid 65534 cat"
 )
@@ -42,9 +42,9 @@ func withoutCapKill(t *testing.T) bool {
 	return false
 }
 
-func requireRefusal(t *testing.T, app drain.App, logs *observer.ObservedLogs, killable bool, fix string) {
+func requireDenied(t *testing.T, app drain.App, logs *observer.ObservedLogs, killable bool, fix string) {
 	errors := func() []observer.LoggedEntry { return logs.FilterLevelExact(zap.ErrorLevel).All() }
-	require.Eventually(t, func() bool { return len(errors()) > 0 }, patience, time.Millisecond, "before any signal is due")
+	require.Eventually(t, func() bool { return len(errors()) > 0 }, waitLimit, time.Millisecond, "before any signal is due")
 	assert.Equal(t, drain.AppState{Presence: drain.Running, Killable: killable}, app.State())
 	app.Stop()
 	app.Kill()
@@ -63,26 +63,26 @@ func TestAChildThatCannotBeSignalledIsNamedEarly(t *testing.T) {
 			child, err := StartChild([]string{"sh", "-c", script}, os.Environ(), Signals{}, zap.New(core))
 			require.NoError(t, err)
 			go child.WatchPermission(t.Context())
-			requireRefusal(t, child, logs, name == "descendant", "add KILL")
+			requireDenied(t, child, logs, name == "descendant", "add KILL")
 		})
 	}
 }
 
-func TestANeighbourThatCannotBeSignalledIsNamedEvenIfItCameLate(t *testing.T) {
+func TestAnAppContainerThatCannotBeSignalledIsNamedEvenIfItCameLate(t *testing.T) {
 	if !withoutCapKill(t) {
 		return
 	}
 	core, logs := observer.New(zap.InfoLevel)
 	name := "app-" + strconv.Itoa(os.Getpid())
-	neighbour := NewNeighbour(t.Context(), NeighbourConfig{Container: name, Log: zap.New(core), OnChange: func() {}, Phase: func() drain.Phase { return drain.Serving }})
-	go neighbour.Run(t.Context())
+	container := NewAppContainer(t.Context(), AppContainerConfig{Name: name, Log: zap.New(core), OnChange: func() {}, Phase: func() drain.Phase { return drain.Serving }})
+	go container.Run(t.Context())
 	// As a lifecycle does.
 	go func() {
-		for ; t.Context().Err() == nil; time.Sleep(heldPoll) {
-			neighbour.State()
+		for ; t.Context().Err() == nil; time.Sleep(userPoll) {
+			container.State()
 		}
 	}()
-	require.Eventually(t, func() bool { return logs.FilterMessageSnippet("in sight").Len() > 0 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return logs.FilterMessageSnippet("in sight").Len() > 0 }, waitLimit, time.Millisecond)
 
 	// A mount like the kubelet's makes it a container. That gets its name only once mount has gone, which could be taken for the app.
 	containers := filepath.Join(t.TempDir(), "containers")
@@ -96,5 +96,5 @@ func TestANeighbourThatCannotBeSignalledIsNamedEvenIfItCameLate(t *testing.T) {
 	_, err = mounted.Read(make([]byte, 1))
 	require.NoError(t, err)
 	require.NoError(t, os.Rename(filepath.Dir(run), filepath.Join(containers, name)))
-	requireRefusal(t, neighbour, logs, false, "run this sidecar as the app's user")
+	requireDenied(t, container, logs, false, "run this sidecar as the app's user")
 }

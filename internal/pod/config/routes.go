@@ -1,0 +1,16 @@
+package config
+
+// The paths of the admin port. Manifests name them, so they cannot change.
+const (
+	// HookPath is for the sidecar's own preStop hook, and AppHookPath for that of any other container.
+	HookPath    = "/prestop"
+	AppHookPath = "/prestop/app"
+	LivePath    = "/livez"
+	ReadyPath   = "/readyz"
+	PingPath    = "/ping"
+	StatusPath  = "/status"
+	MetricsPath = "/metrics"
+)
+
+// TokenHeader is the header in which a hook sends the value of --hook-token.
+const TokenHeader = "X-Shutdown-Token"
