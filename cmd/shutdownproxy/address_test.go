@@ -15,6 +15,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const podIP = "192.0.2.7"
@@ -30,7 +31,7 @@ func TestAnAppIsServedOnWhicheverLocalAddressItListens(t *testing.T) {
 	}
 	for _, host := range []string{"::1", podIP} {
 		s := run(t, noWait+"--upstream 8081 --liveness /healthz", app("-host", host)...)
-		s.awaitOutput("liveness passes")
+		s.AwaitOutput("liveness passes")
 		assert.Equal(t, http.StatusOK, code(http.MethodGet, s.listen, "/"), host)
 		s.terminate()
 		assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
@@ -43,7 +44,7 @@ func TestASidecarKnocksWhereItsProbeFindsTheApp(t *testing.T) {
 	}
 	neighbour := newProcess(t, app("-host", podIP)...)
 	neighbour.Env = append(neighbour.Env, "PORT=8081")
-	neighbour.start().pidOf("app")
+	pidOf(neighbour.Start(), "app")
 	s := prepare(t, "sidecar", "--listen none --min-wait 0 --hook-token "+token+" --readiness tcp://:8081").serving()
 	assert.Equal(t, http.StatusOK, <-s.hook("/prestop/app"))
 	s.await(func(status drain.Status) bool { return status.WaitingFor == "app" })
@@ -67,8 +68,8 @@ func TestWithThePodAsSourceAnAppThatTrustsLoopbackTrustsNoClient(t *testing.T) {
 		"--upstream " + port: "127.0.0.1", "--source pod --upstream " + port: podIP, "--source pod --upstream 127.0.0.1:" + port: podIP,
 	} {
 		s := prepare(t, "sidecar", "--hook-token none --readiness /from/"+want+" "+flags).serving()
-		s.awaitOutput("readiness passes")
-		_, peer := fetch(http.MethodGet, s.listen, "/")
+		s.AwaitOutput("readiness passes")
+		_, peer := testproc.Fetch(http.MethodGet, s.listen, "/")
 		assert.Equal(t, want, peer, flags)
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // runApp is the app of these tests. By default it serves HTTP on PORT and exits the moment it is signalled.
@@ -36,7 +38,7 @@ func runApp(args []string) {
 		signal.Notify(signals, syscall.SIGQUIT)
 	}
 	// A test that fails must not leave it behind.
-	time.AfterFunc(2*patience, func() { os.Exit(99) })
+	time.AfterFunc(2*testproc.Timeout, func() { os.Exit(99) })
 	// Real apps have timers, which keep their runtime a little busy.
 	go func() {
 		for {

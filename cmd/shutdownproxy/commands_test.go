@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 func TestBadInputGetsOneLineWithCauseAndFixAndStartsNothing(t *testing.T) {
@@ -57,10 +58,10 @@ func TestBadInputGetsOneLineWithCauseAndFixAndStartsNothing(t *testing.T) {
 		}
 		s := prepare(t, c.command, c.flags, child...)
 		s.Env = append(s.Env, c.variable)
-		assert.Equal(t, 2, s.start().exitCode(), c.flags)
-		assert.Contains(t, s.output.String(), c.want)
-		assert.Equal(t, 1, s.count("\n"), s.output.String())
-		assert.Zero(t, s.count("secret"))
+		assert.Equal(t, 2, s.Start().Wait(), c.flags)
+		assert.Contains(t, s.Output(), c.want)
+		assert.Equal(t, 1, s.Count("\n"), s.Output())
+		assert.Zero(t, s.Count("secret"))
 		assert.NoFileExists(t, marker)
 	}
 }
@@ -82,9 +83,9 @@ func TestACommandThatCannotRunGivesAShellsExitCode(t *testing.T) {
 		{[]string{folder + "/folder"}, 126, "is a directory"},
 	} {
 		s := prepare(t, "run", "", c.command...)
-		assert.Equal(t, c.code, s.start().exitCode())
-		assert.Contains(t, s.output.String(), c.want)
-		assert.Equal(t, 1, s.count("\n"))
+		assert.Equal(t, c.code, s.Start().Wait())
+		assert.Contains(t, s.Output(), c.want)
+		assert.Equal(t, 1, s.Count("\n"))
 	}
 }
 
@@ -94,13 +95,13 @@ func TestVariablesYieldToFlagsAndThoseOfAServiceAreIgnored(t *testing.T) {
 	s.Env = append(s.Env, "SHUTDOWNPROXY_LISTEN=", "PORT="+s.listen, "SHUTDOWNPROXY_MIN_WAIT=9", "SHUTDOWNPROXY_GRACE=45", "SHUTDOWNPROXY_QUIET=0",
 		"SHUTDOWNPROXY_PORT=tcp://10.0.0.1:80", "SHUTDOWNPROXY_ADMIN_SERVICE_HOST=10.0.0.1", "SHUTDOWNPROXY_PORT_80_TCP_ADDR=10.0.0.1", "SHUTDOWNPROXY_GRAEC=1")
 	s.serving()
-	assert.Positive(t, s.count(`"grace":"45s","grace_assumed":false,"min_wait":"0s"`))
-	assert.Positive(t, s.count(`"variables":["SHUTDOWNPROXY_GRAEC"]`))
-	_, statusURL := fetch(http.MethodGet, s.listen, "/environment?name=SHUTDOWNPROXY_STATUS_URL")
+	assert.Positive(t, s.Count(`"grace":"45s","grace_assumed":false,"min_wait":"0s"`))
+	assert.Positive(t, s.Count(`"variables":["SHUTDOWNPROXY_GRAEC"]`))
+	_, statusURL := testproc.Fetch(http.MethodGet, s.listen, "/environment?name=SHUTDOWNPROXY_STATUS_URL")
 	assert.Equal(t, "http://"+s.admin+"/status", statusURL)
 	assert.Equal(t, http.StatusNotFound, code(http.MethodGet, s.admin, "/prestop/app"), "run has no hooks")
 	s.terminate()
-	assert.Zero(t, s.exitCode())
+	assert.Zero(t, s.Wait())
 }
 
 func TestAWorkerIsNotifiedOnceAndASlowAnswerDelaysNothing(t *testing.T) {
@@ -114,7 +115,7 @@ func TestAWorkerIsNotifiedOnceAndASlowAnswerDelaysNothing(t *testing.T) {
 	}))
 	defer consumer.Close()
 	s := run(t, "--listen none --min-wait 2 --notify "+consumer.URL+"/?key=secret", app()...)
-	s.pidOf("app")
+	pidOf(s.Process, "app")
 	s.terminate()
 	notice := <-notices
 	s.terminate()
@@ -122,7 +123,7 @@ func TestAWorkerIsNotifiedOnceAndASlowAnswerDelaysNothing(t *testing.T) {
 	assert.NotNil(t, notice.Deadline)
 	assert.Less(t, s.report().DrainSeconds, 5.0, "the notification's own timeout")
 	assert.Empty(t, notices)
-	assert.Zero(t, s.count("secret"))
+	assert.Zero(t, s.Count("secret"))
 }
 
 func TestTheReportFollowsTheAppsOwnTerminationMessage(t *testing.T) {
@@ -138,25 +139,25 @@ func TestTheReportFollowsTheAppsOwnTerminationMessage(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, strings.HasPrefix(string(message), "the app's own\nshutdown report: cut"), string(message))
 	assert.Contains(t, string(message), `cut: "POST /slow" after`)
-	assert.NotContains(t, string(message)+s.output.String(), "secret")
+	assert.NotContains(t, string(message)+s.Output(), "secret")
 }
 
 func TestCopyPutsARunnableProgramInPlaceAndCanBeRepeated(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()
 	for _, destination := range []string{folder, folder + "/shutdownproxy"} {
-		assert.Zero(t, newProcess(t, os.Args[0], asProgram, "copy", destination).start().exitCode())
+		assert.Zero(t, newProcess(t, os.Args[0], asProgram, "copy", destination).Start().Wait())
 	}
-	copied := newProcess(t, folder+"/shutdownproxy", asProgram, "version").start()
-	assert.Zero(t, copied.exitCode())
-	assert.Regexp(t, `^shutdownproxy \S+ \(go`, copied.output.String())
+	copied := newProcess(t, folder+"/shutdownproxy", asProgram, "version").Start()
+	assert.Zero(t, copied.Wait())
+	assert.Regexp(t, `^shutdownproxy \S+ \(go`, copied.Output())
 	entries, err := os.ReadDir(folder)
 	require.NoError(t, err)
 	assert.Len(t, entries, 1)
 
-	failed := newProcess(t, os.Args[0], asProgram, "copy", folder+"/absent/").start()
-	assert.Equal(t, 1, failed.exitCode())
-	assert.Contains(t, failed.output.String(), "give a path in a writable volume")
+	failed := newProcess(t, os.Args[0], asProgram, "copy", folder+"/absent/").Start()
+	assert.Equal(t, 1, failed.Wait())
+	assert.Contains(t, failed.Output(), "give a path in a writable volume")
 }
 
 func TestAWrapperCanLeavePortAndACrashsMessageAlone(t *testing.T) {
@@ -166,7 +167,7 @@ func TestAWrapperCanLeavePortAndACrashsMessageAlone(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, nil, 0o644))
 		s := prepare(t, "run", "--keep-port --fallback-to-logs --termination-log "+path, "sh", "-c", script)
 		s.Env = append(s.Env, "PORT=3000")
-		assert.Equal(t, map[bool]int{false: 7}[written], s.start().exitCode())
+		assert.Equal(t, map[bool]int{false: 7}[written], s.Start().Wait())
 		message, err := os.ReadFile(path)
 		require.NoError(t, err)
 		assert.Equal(t, written, len(message) > 0)

@@ -12,12 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // timesRun counts how often the scheduler has run the process's threads.
-func (p *process) timesRun() (count uint64) {
+func timesRun(p *testproc.Process) (count uint64) {
 	threads, err := procfs.AllThreads(p.Process.Pid)
-	require.NoError(p.t, err)
+	require.NoError(p.T, err)
 	for _, thread := range threads {
 		if stat, err := thread.Schedstat(); err == nil {
 			count += stat.RunTimeslices
@@ -29,12 +30,12 @@ func (p *process) timesRun() (count uint64) {
 func TestAnIdleRelaySleepsAndARequestWakesIt(t *testing.T) {
 	t.Parallel()
 	sidecar, _ := pod(t, "--liveness / --readiness / --probe-period 1m")
-	require.Positive(t, sidecar.timesRun())
+	require.Positive(t, timesRun(sidecar.Process))
 	assert.Eventually(t, func() bool {
-		before := sidecar.timesRun()
+		before := timesRun(sidecar.Process)
 		time.Sleep(1500 * time.Millisecond)
-		return sidecar.timesRun() == before
-	}, patience, time.Millisecond, "it never went a second and a half without running")
+		return timesRun(sidecar.Process) == before
+	}, testproc.Timeout, time.Millisecond, "it never went a second and a half without running")
 
 	// It is over long before a rest is.
 	answered := sidecar.slowRequest("2s")
@@ -47,8 +48,8 @@ func TestAnIdleRelayNoticesARestartThatFallsBetweenTwoLooks(t *testing.T) {
 	sidecar, app := pod(t, "--readiness / --probe-period 1m")
 	// Well into the first rest, and far from its end.
 	time.Sleep(2500 * time.Millisecond)
-	app.signal(syscall.SIGKILL)
+	app.Signal(syscall.SIGKILL)
 	time.Sleep(3 * time.Second)
 	startBare(t, sidecar.upstream)
-	sidecar.awaitOutput("holding requests for its replacement")
+	sidecar.AwaitOutput("holding requests for its replacement")
 }

@@ -33,10 +33,10 @@ func TestTheReportIsNotGluedToTheAppsHalfLine(t *testing.T) {
 	t.Parallel()
 	s := run(t, "--listen none", "sh", "-c",
 		`trap 'printf half >&2; exit' TERM; echo up; while :; do sleep 0.1; done`)
-	s.awaitOutput("up\n")
+	s.AwaitOutput("up\n")
 	s.terminate()
-	s.exitCode()
-	assert.Contains(t, messages(s.output.String()), "shutdown report")
+	s.Wait()
+	assert.Contains(t, messages(s.Output()), "shutdown report")
 }
 
 func TestTheExitWaitsForALateReaderOfTheLog(t *testing.T) {
@@ -52,7 +52,7 @@ func TestTheExitWaitsForALateReaderOfTheLog(t *testing.T) {
 	s.Stderr = writer
 	s.serving()
 	writer.Close()
-	s.signal(syscall.SIGTERM)
+	s.Signal(syscall.SIGTERM)
 	s.await(func(status drain.Status) bool { return status.Phase == drain.Stopped || status.Phase == "" })
 	time.Sleep(time.Second)
 	output, err := io.ReadAll(reader)

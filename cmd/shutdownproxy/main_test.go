@@ -3,15 +3,12 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"flag"
-	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,10 +17,8 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
-
-// patience bounds waits for things that must happen.
-const patience = time.Minute
 
 // The test binary plays three parts: the tests, shutdownproxy, and the app.
 const asProgram, asApp = "as-shutdownproxy", "as-app"
@@ -45,77 +40,18 @@ func TestMain(m *testing.M) {
 
 func app(behaviour ...string) []string { return append([]string{os.Args[0], asApp}, behaviour...) }
 
-// output collects a process's stdout and stderr.
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
-type process struct {
-	*exec.Cmd
-	t      *testing.T
-	output output
-	exited chan struct{}
-}
-
-func newProcess(t *testing.T, command ...string) *process {
-	p := &process{Cmd: exec.Command(command[0], command[1:]...), t: t, exited: make(chan struct{})}
-	p.Stdout, p.Stderr, p.WaitDelay = &p.output, &p.output, time.Second
+// newProcess does not start it. Its output is a pipe, as in a container, since supervise follows pipes.
+func newProcess(t *testing.T, command ...string) *testproc.Process {
+	p := testproc.New(t, exec.Command(command[0], command[1:]...))
+	p.Stdout, p.Stderr, p.WaitDelay = p, p, time.Second
 	// Without this, a binary with the race detector sleeps for a second before it exits.
 	p.Env = []string{"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
 	return p
 }
 
-func (p *process) start() *process {
-	require.NoError(p.t, p.Start())
-	go func() {
-		_ = p.Wait()
-		close(p.exited)
-	}()
-	p.t.Cleanup(func() {
-		_ = p.Process.Kill()
-		<-p.exited
-		if p.t.Failed() || strings.Contains(p.output.String(), "DATA RACE") {
-			p.t.Errorf("output of %v:\n%s", p.Args[1:], p.output.String())
-		}
-	})
-	return p
-}
-
-func (p *process) signal(sig syscall.Signal) { require.NoError(p.t, p.Process.Signal(sig)) }
-
-func (p *process) exitCode() int {
-	p.t.Helper()
-	select {
-	case <-p.exited:
-	case <-time.After(patience):
-		require.FailNow(p.t, "the process did not exit")
-	}
-	return p.ProcessState.ExitCode()
-}
-
-func (p *process) count(text string) int { return strings.Count(p.output.String(), text) }
-
-func (p *process) awaitOutput(text string) {
-	p.t.Helper()
-	require.Eventually(p.t, func() bool { return p.count(text) > 0 }, patience, 5*time.Millisecond, "no %q", text)
-}
-
 // instance is shutdownproxy on ports of its own.
 type instance struct {
-	*process
+	*testproc.Process
 	listen, upstream, admin string
 }
 
@@ -126,7 +62,7 @@ func prepare(t *testing.T, command, flags string, child ...string) *instance {
 	if len(child) > 0 {
 		args = append(append(args, "--"), child...)
 	}
-	s.process = newProcess(t, args...)
+	s.Process = newProcess(t, args...)
 	s.Env = append(s.Env, "SHUTDOWNPROXY_ADMIN="+s.admin, "SHUTDOWNPROXY_TERMINATION_LOG="+t.TempDir()+"/absent")
 	if !strings.Contains(flags, "--listen none") {
 		s.Env = append(s.Env, "SHUTDOWNPROXY_LISTEN="+s.listen, "SHUTDOWNPROXY_UPSTREAM="+s.upstream)
@@ -135,10 +71,10 @@ func prepare(t *testing.T, command, flags string, child ...string) *instance {
 }
 
 func (s *instance) serving() *instance {
-	s.start()
+	s.Start()
 	s.awaitPhase(drain.Serving)
 	if !strings.Contains(strings.Join(s.Args, " "), "--listen none") {
-		s.awaitOutput(`"relaying"`)
+		s.AwaitOutput(`"relaying"`)
 	}
 	return s
 }
@@ -148,24 +84,24 @@ func run(t *testing.T, flags string, child ...string) *instance {
 }
 
 func (s *instance) status() (status drain.Status) {
-	_, body := fetch(http.MethodGet, s.admin, "/status")
+	_, body := testproc.Fetch(http.MethodGet, s.admin, "/status")
 	_ = json.Unmarshal([]byte(body), &status)
 	return status
 }
 
 func (s *instance) await(holds func(drain.Status) bool) {
-	s.t.Helper()
-	require.Eventually(s.t, func() bool { return holds(s.status()) }, patience, 10*time.Millisecond)
+	s.T.Helper()
+	s.Await("a status", func() bool { return holds(s.status()) })
 }
 
 func (s *instance) awaitPhase(phase drain.Phase) {
-	s.t.Helper()
+	s.T.Helper()
 	s.await(func(status drain.Status) bool { return status.Phase == phase })
 }
 
 func (s *instance) terminate() {
-	s.signal(syscall.SIGTERM)
-	s.awaitOutput(`"draining"`)
+	s.Signal(syscall.SIGTERM)
+	s.AwaitOutput(`"draining"`)
 }
 
 // slowRequest returns once a request that takes this long is with the app; its status comes later.
@@ -177,10 +113,10 @@ func (s *instance) slowRequest(takes string) <-chan int {
 }
 
 func (s *instance) reports() (reports []drain.Report) {
-	for line := range strings.Lines(s.output.String()) {
+	for line := range strings.Lines(s.Output()) {
 		if _, record, found := strings.Cut(line, `"msg":"shutdown report",`); found {
 			var report drain.Report
-			require.NoError(s.t, json.Unmarshal([]byte("{"+record), &report))
+			require.NoError(s.T, json.Unmarshal([]byte("{"+record), &report))
 			reports = append(reports, report)
 		}
 	}
@@ -189,32 +125,14 @@ func (s *instance) reports() (reports []drain.Report) {
 
 // report waits for the exit, and returns the one report.
 func (s *instance) report() drain.Report {
-	s.t.Helper()
-	s.exitCode()
+	s.T.Helper()
+	s.Wait()
 	reports := s.reports()
-	require.Len(s.t, reports, 1)
+	require.Len(s.T, reports, 1)
 	return reports[0]
 }
 
-// fetch makes one request on a connection of its own, so it is never retried. A failure is status 0.
-func fetch(method, address, target string, header ...string) (status int, body string) {
-	request, _ := http.NewRequest(method, "http://"+address+target, nil)
-	if len(header) == 2 {
-		request.Header.Set(header[0], header[1])
-	}
-	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}).Do(request)
-	if err != nil {
-		return 0, err.Error()
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if err != nil {
-		return 0, err.Error()
-	}
-	return response.StatusCode, string(text)
-}
-
 func code(method, address, target string, header ...string) int {
-	status, _ := fetch(method, address, target, header...)
+	status, _ := testproc.Fetch(method, address, target, header...)
 	return status
 }

@@ -41,11 +41,11 @@ func TestWhatReadsTheAppsOutputOutlivesItsCleanUp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := run(t, noWait, underScript(t, c.shell, c.script, app("-clean-up", "500ms"))...)
-			s.pidOf("app")
+			pidOf(s.Process, "app")
 			s.terminate()
 			assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
-			assert.Equal(t, 1, s.count("app got terminated"))
-			assert.Equal(t, 1, s.count("app has finished"))
+			assert.Equal(t, 1, s.Count("app got terminated"))
+			assert.Equal(t, 1, s.Count("app has finished"))
 		})
 	}
 }
@@ -53,27 +53,27 @@ func TestWhatReadsTheAppsOutputOutlivesItsCleanUp(t *testing.T) {
 func TestAWorkerAtTheEndOfAPipelineStillGetsItsSignal(t *testing.T) {
 	t.Parallel()
 	s := run(t, "--listen none", underScript(t, "sh", `sleep 100 | "$@"`, app())...)
-	s.pidOf("app")
+	pidOf(s.Process, "app")
 	s.terminate()
 	assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
-	assert.Equal(t, 1, s.count("app has finished"))
+	assert.Equal(t, 1, s.Count("app has finished"))
 }
 
 func TestTheLastWordsOfAnAppThatCrashesGetThroughItsLogger(t *testing.T) {
 	t.Parallel()
 	s := run(t, "", underScript(t, "bash", `exec "$@" > >(cat; sleep 0.5; echo flushed)`, app())...)
-	pid, err := strconv.Atoi(s.pidOf("app"))
+	pid, err := strconv.Atoi(pidOf(s.Process, "app"))
 	require.NoError(t, err)
 	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
-	s.exitCode()
-	assert.Equal(t, 1, s.count("flushed\n"))
+	s.Wait()
+	assert.Equal(t, 1, s.Count("flushed\n"))
 }
 
 func TestAStalledAppsStacksGetThroughItsPipeline(t *testing.T) {
 	t.Parallel()
 	s := run(t, "--liveness /healthz --stall-timeout 1s --watchdog --dump-signal QUIT", underScript(t, "sh", `"$@" 2>&1 | cat`, app())...)
-	s.awaitOutput("liveness passes")
+	s.AwaitOutput("liveness passes")
 	require.Equal(t, http.StatusOK, code(http.MethodPost, s.listen, "/deadlock"))
 	assert.Equal(t, drain.OutcomeStalled, s.report().Outcome)
-	assert.Positive(t, s.count("sync.(*RWMutex).RLock"))
+	assert.Positive(t, s.Count("sync.(*RWMutex).RLock"))
 }

@@ -18,12 +18,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const token = "s3cr3t"
 
 // pod is a sidecar and its app, with the test as their kubelet. e2e/kubernetes has a real one.
-func pod(t *testing.T, flags string) (sidecar *instance, app *process) {
+func pod(t *testing.T, flags string) (sidecar *instance, app *testproc.Process) {
 	sidecar = prepare(t, "sidecar", "--hook-token "+token+" "+flags)
 	app = startBare(t, sidecar.upstream)
 	return sidecar.serving(), app
@@ -46,15 +47,15 @@ func TestTheAppsHookIsAnsweredAfterTheDrainInEitherOrderWithTheSidecarsSignal(t 
 				s.terminate()
 			}
 			hook := s.hook("/prestop/app")
-			s.awaitOutput("preStop hook called")
-			s.signal(syscall.SIGTERM)
+			s.AwaitOutput("preStop hook called")
+			s.Signal(syscall.SIGTERM)
 			assert.Equal(t, http.StatusOK, <-hook)
 			assert.Equal(t, http.StatusOK, code(http.MethodGet, s.admin, "/livez"), "it stays until the app has gone")
-			app.signal(syscall.SIGTERM)
+			app.Signal(syscall.SIGTERM)
 			assert.Equal(t, http.StatusOK, <-slow)
-			assert.Zero(t, s.exitCode())
+			assert.Zero(t, s.Wait())
 			assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
-			assert.Equal(t, 1, app.count("app got "))
+			assert.Equal(t, 1, app.Count("app got "))
 		})
 	}
 }
@@ -65,21 +66,21 @@ func TestWhenOnlyTheAppRestartsRequestsWaitForItAndASecondDrainWorks(t *testing.
 	assert.Equal(t, http.StatusOK, <-s.hook("/prestop/app"))
 	waiting := make(chan int)
 	go func() { waiting <- code(http.MethodPost, s.listen, "/count?id=held") }()
-	app.signal(syscall.SIGTERM)
+	app.Signal(syscall.SIGTERM)
 	s.awaitPhase(drain.Starting)
 	assert.Equal(t, http.StatusServiceUnavailable, code(http.MethodGet, s.admin, "/readyz"))
 
 	app = startBare(t, s.upstream)
 	assert.Equal(t, http.StatusOK, <-waiting)
-	app.awaitOutput("ran held")
+	app.AwaitOutput("ran held")
 	s.awaitPhase(drain.Serving)
 	assert.Equal(t, http.StatusOK, code(http.MethodGet, s.admin, "/readyz"))
 
 	slow, own := s.slowRequest("3s"), s.hook("/prestop")
 	assert.Equal(t, http.StatusOK, <-s.hook("/prestop/app"))
-	app.signal(syscall.SIGTERM)
+	app.Signal(syscall.SIGTERM)
 	assert.Equal(t, []int{http.StatusOK, http.StatusOK}, []int{<-slow, <-own})
-	assert.Zero(t, s.exitCode())
+	assert.Zero(t, s.Wait())
 	assert.Len(t, s.reports(), 2)
 }
 
@@ -87,18 +88,18 @@ func TestASidecarStoppedAloneLeavesTheAppAndWarns(t *testing.T) {
 	t.Parallel()
 	s, app := pod(t, noWait)
 	s.terminate()
-	assert.Zero(t, s.exitCode())
-	assert.Positive(t, s.count("the app's preStop hook did not come"))
-	assert.Zero(t, app.count("app got "))
+	assert.Zero(t, s.Wait())
+	assert.Positive(t, s.Count("the app's preStop hook did not come"))
+	assert.Zero(t, app.Count("app got "))
 }
 
 func TestAJobsSidecarExitsWithoutWaitingOnceItsAppHasGone(t *testing.T) {
 	t.Parallel()
 	s, app := pod(t, "--min-wait 20")
-	app.signal(syscall.SIGTERM)
-	app.exitCode()
+	app.Signal(syscall.SIGTERM)
+	app.Wait()
 	s.terminate()
-	assert.Zero(t, s.exitCode())
+	assert.Zero(t, s.Wait())
 	assert.Less(t, s.report().DrainSeconds, 20.0)
 }
 
@@ -117,10 +118,10 @@ func TestAHookWithoutTheTokenDrainsNothingAndIsLoggedAndCounted(t *testing.T) {
 	assert.Equal(t, http.StatusForbidden, code(http.MethodGet, s.admin, "/prestop/app?leak=1", "X-Shutdown-Token", "wr0ng"))
 	assert.Equal(t, http.StatusOK, code(http.MethodGet, s.listen, "/prestop/app", "X-Shutdown-Token", token), "on a traffic port it is the app's")
 	assert.Equal(t, drain.Serving, s.status().Phase)
-	_, metrics := fetch(http.MethodGet, s.admin, "/metrics")
+	_, metrics := testproc.Fetch(http.MethodGet, s.admin, "/metrics")
 	assert.Contains(t, metrics, `shutdownproxy_hooks_total{result="refused"} 2`)
-	s.awaitOutput("differs from --hook-token")
-	assert.NotRegexp(t, token+"|wr0ng|leak", s.output.String())
+	s.AwaitOutput("differs from --hook-token")
+	assert.NotRegexp(t, token+"|wr0ng|leak", s.Output())
 }
 
 func TestOnKnativeASidecarNeedsNoTokenAndKeepsItsHooksClosed(t *testing.T) {
@@ -130,7 +131,7 @@ func TestOnKnativeASidecarNeedsNoTokenAndKeepsItsHooksClosed(t *testing.T) {
 	startBare(t, s.upstream)
 	s.serving()
 	assert.Equal(t, http.StatusForbidden, code(http.MethodGet, s.admin, "/prestop/app"))
-	assert.Positive(t, s.count(`"grace":"4m30s","grace_assumed":true,"min_wait":"0s"`))
+	assert.Positive(t, s.Count(`"grace":"4m30s","grace_assumed":true,"min_wait":"0s"`))
 }
 
 func TestACallerThatHangsUpDoesNotCancelTheDrain(t *testing.T) {
@@ -142,7 +143,7 @@ func TestACallerThatHangsUpDoesNotCancelTheDrain(t *testing.T) {
 	require.NoError(t, err)
 	request.Header.Set("X-Shutdown-Token", token)
 	go func() { _, _ = http.DefaultClient.Do(request) }() //nolint:bodyclose // It is cancelled before any response.
-	s.awaitOutput(`"draining"`)
+	s.AwaitOutput(`"draining"`)
 	hangUp()
 	s.awaitPhase(drain.Stopping)
 }
@@ -150,7 +151,7 @@ func TestACallerThatHangsUpDoesNotCancelTheDrain(t *testing.T) {
 func TestTheAdminPortAnswersGRPCHealthChecks(t *testing.T) {
 	t.Parallel()
 	s, _ := pod(t, "--min-wait 20")
-	s.awaitOutput("readiness passes")
+	s.AwaitOutput("readiness passes")
 	conn, err := grpc.NewClient("passthrough:///"+s.admin, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	defer conn.Close()

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const noWait = "--min-wait 0 --quiet 0 "
@@ -29,9 +31,9 @@ func underShell(command []string) []string {
 }
 
 // pidOf waits for a process of the app to announce itself.
-func (p *process) pidOf(name string) string {
-	p.awaitOutput(name + " is up as ")
-	return regexp.MustCompile(name + ` is up as (\d+)`).FindStringSubmatch(p.output.String())[1]
+func pidOf(p *testproc.Process, name string) string {
+	p.AwaitOutput(name + " is up as ")
+	return regexp.MustCompile(name + ` is up as (\d+)`).FindStringSubmatch(p.Output())[1]
 }
 
 func TestAnAppUnderAShellIsSignalledOnceAndAwaited(t *testing.T) {
@@ -39,8 +41,8 @@ func TestAnAppUnderAShellIsSignalledOnceAndAwaited(t *testing.T) {
 	s := run(t, noWait, underShell(app("-clean-up", "2s"))...)
 	s.terminate()
 	assert.GreaterOrEqual(t, s.report().StopSeconds, 2.0)
-	assert.Equal(t, 1, s.count("app got terminated"))
-	assert.Equal(t, 1, s.count("app has finished"))
+	assert.Equal(t, 1, s.Count("app got terminated"))
+	assert.Equal(t, 1, s.Count("app has finished"))
 }
 
 func TestOnlyTheMasterIsSignalled(t *testing.T) {
@@ -48,10 +50,10 @@ func TestOnlyTheMasterIsSignalled(t *testing.T) {
 	master := app("-worker", "-clean-up", "1s")
 	for _, command := range [][]string{master, underShell(master)} {
 		s := run(t, noWait, command...)
-		s.awaitOutput("worker is up")
+		s.AwaitOutput("worker is up")
 		s.terminate()
-		s.exitCode()
-		untilMastersEnd, _, finished := strings.Cut(s.output.String(), "app has finished")
+		s.Wait()
+		untilMastersEnd, _, finished := strings.Cut(s.Output(), "app has finished")
 		assert.True(t, finished)
 		assert.NotContains(t, untilMastersEnd, "worker got")
 	}
@@ -72,14 +74,14 @@ func TestTheAppGetsTheStopSignalOnceAndAfterTheDrain(t *testing.T) {
 			t.Parallel()
 			s := run(t, noWait+c.flags, app("-catch-quit", "-clean-up", "300ms")...)
 			slow := s.slowRequest("2s")
-			s.signal(c.sent)
-			s.awaitOutput(`"draining"`)
-			_ = s.Process.Signal(syscall.SIGTERM)
+			s.Signal(c.sent)
+			s.AwaitOutput(`"draining"`)
+			_ = s.Cmd.Process.Signal(syscall.SIGTERM)
 			assert.Equal(t, http.StatusOK, <-slow)
-			assert.Zero(t, s.exitCode())
-			assert.Equal(t, 1, s.count("app got "))
-			assert.Equal(t, 1, s.count(fmt.Sprint("app got ", c.want)))
-			assert.Zero(t, s.count("goroutine "), "no stack dump")
+			assert.Zero(t, s.Wait())
+			assert.Equal(t, 1, s.Count("app got "))
+			assert.Equal(t, 1, s.Count(fmt.Sprint("app got ", c.want)))
+			assert.Zero(t, s.Count("goroutine "), "no stack dump")
 		})
 	}
 }
@@ -96,7 +98,7 @@ func TestABackgroundJobThatIgnoresTheStopSignalDoesNotHoldTheExit(t *testing.T) 
 func TestACrashReportsTheRequestsThatItCut(t *testing.T) {
 	t.Parallel()
 	s := run(t, "", app()...)
-	pid, err := strconv.Atoi(s.pidOf("app"))
+	pid, err := strconv.Atoi(pidOf(s.Process, "app"))
 	require.NoError(t, err)
 	cut := s.slowRequest("1h")
 	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
@@ -108,22 +110,22 @@ func TestACrashReportsTheRequestsThatItCut(t *testing.T) {
 func TestOtherSignalsAreForwarded(t *testing.T) {
 	t.Parallel()
 	s := run(t, noWait, app()...)
-	s.pidOf("app")
+	pidOf(s.Process, "app")
 	for _, sig := range []syscall.Signal{syscall.SIGPIPE, syscall.SIGURG, syscall.SIGCHLD, syscall.SIGHUP, syscall.SIGUSR1} {
-		s.signal(sig)
+		s.Signal(sig)
 	}
-	s.awaitOutput("app got hangup")
-	s.awaitOutput("app got user defined signal 1")
+	s.AwaitOutput("app got hangup")
+	s.AwaitOutput("app got user defined signal 1")
 	assert.Equal(t, drain.Serving, s.status().Phase)
 	s.terminate()
-	assert.Zero(t, s.exitCode())
+	assert.Zero(t, s.Wait())
 }
 
 func TestTheExitCodeIsTheApps(t *testing.T) {
 	t.Parallel()
 	for script, want := range map[string]int{"exit 0": 0, "exit 3": 3, "kill -SEGV $$": 139, "sleep 100 & exit 4": 4} {
 		s := prepare(t, "run", "", "sh", "-c", script)
-		assert.Equal(t, want, s.start().exitCode(), script)
+		assert.Equal(t, want, s.Start().Wait(), script)
 		report := s.report()
 		assert.Equal(t, []any{drain.OutcomeAppExited, want}, []any{report.Outcome, *report.ExitCode})
 		assert.Less(t, report.DrainSeconds, 5.0, "no minimum wait")
@@ -133,23 +135,23 @@ func TestTheExitCodeIsTheApps(t *testing.T) {
 func TestOrphansAreReaped(t *testing.T) {
 	t.Parallel()
 	s := run(t, "--listen none", "sh", "-c", `(sleep 0.2 & echo "orphan is up as $!"); exec sleep 100`)
-	orphan := s.pidOf("orphan")
-	require.Eventually(t, func() bool { _, err := os.Stat("/proc/" + orphan); return err != nil }, patience, 10*time.Millisecond)
+	orphan := pidOf(s.Process, "orphan")
+	require.Eventually(t, func() bool { _, err := os.Stat("/proc/" + orphan); return err != nil }, testproc.Timeout, 10*time.Millisecond)
 	s.terminate()
-	assert.Equal(t, 128+15, s.exitCode())
+	assert.Equal(t, 128+15, s.Wait())
 }
 
 func TestAtTheDeadlineEveryDescendantIsKilled(t *testing.T) {
 	t.Parallel()
 	s := run(t, "--listen none --grace 3", "sh", "-c", `trap "" TERM; setsid sleep 100 & echo "daemon is up as $!"; wait`)
-	daemon := s.pidOf("daemon")
+	daemon := pidOf(s.Process, "daemon")
 	s.terminate()
-	assert.Equal(t, 128+9, s.exitCode())
+	assert.Equal(t, 128+9, s.Wait())
 	assert.Equal(t, drain.OutcomeDeadline, s.report().Outcome)
 	require.Eventually(t, func() bool {
 		status, err := os.ReadFile("/proc/" + daemon + "/stat")
 		return err != nil || strings.Contains(string(status), ") Z ")
-	}, patience, 10*time.Millisecond)
+	}, testproc.Timeout, 10*time.Millisecond)
 }
 
 func TestADeadlockedAppIsKilledWithItsStacksLongBeforeTheGraceEnds(t *testing.T) {
@@ -158,9 +160,9 @@ func TestADeadlockedAppIsKilledWithItsStacksLongBeforeTheGraceEnds(t *testing.T)
 		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
 			s := run(t, "--grace 300s --liveness /healthz --stall-timeout 3s "+flags, underShell(app("-clean-up", "1h"))...)
-			s.awaitOutput("liveness passes")
+			s.AwaitOutput("liveness passes")
 			require.Equal(t, http.StatusOK, code(http.MethodPost, s.listen, "/deadlock"))
-			s.awaitOutput("liveness fails")
+			s.AwaitOutput("liveness fails")
 			stuck := s.slowRequest("0s")
 			if flags != "--watchdog" {
 				s.terminate()
@@ -169,7 +171,7 @@ func TestADeadlockedAppIsKilledWithItsStacksLongBeforeTheGraceEnds(t *testing.T)
 			assert.Equal(t, drain.OutcomeStalled, report.Outcome)
 			assert.Equal(t, "liveness", report.Stall.Rule)
 			assert.Zero(t, <-stuck)
-			assert.Equal(t, wantStacks, s.count("sync.(*RWMutex).RLock") > 0)
+			assert.Equal(t, wantStacks, s.Count("sync.(*RWMutex).RLock") > 0)
 			assert.Equal(t, []drain.Request{{Method: "POST", Path: "/slow", AgeSeconds: report.OldestCut[0].AgeSeconds}}, report.OldestCut)
 		})
 	}
@@ -180,10 +182,10 @@ func TestAnAppThatIsSlowButWorkingIsNotKilled(t *testing.T) {
 	t.Run("one worker busy across the signal", func(t *testing.T) {
 		t.Parallel()
 		s := run(t, "--liveness /healthz", app("-serial")...)
-		s.awaitOutput("liveness passes")
+		s.AwaitOutput("liveness passes")
 		slow := s.slowRequest("20s")
 		s.terminate()
-		s.awaitOutput("no answer in time")
+		s.AwaitOutput("no answer in time")
 		assert.Equal(t, http.StatusOK, code(http.MethodGet, s.admin, "/livez"))
 		assert.Equal(t, http.StatusOK, <-slow)
 		assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
@@ -191,12 +193,12 @@ func TestAnAppThatIsSlowButWorkingIsNotKilled(t *testing.T) {
 	t.Run("probes time out behind a queue of requests", func(t *testing.T) {
 		t.Parallel()
 		s := run(t, "--grace 300 --quiet 1 --liveness /healthz --probe-timeout 200ms --stall-timeout 3s", app("-serial")...)
-		s.awaitOutput("liveness passes")
+		s.AwaitOutput("liveness passes")
 		results := make(chan int)
 		for range 14 {
 			go func() { results <- code(http.MethodPost, s.listen, "/slow?for=500ms") }()
 		}
-		s.awaitOutput("no answer in time")
+		s.AwaitOutput("no answer in time")
 		s.terminate()
 		for range 14 {
 			assert.Equal(t, http.StatusOK, <-results)
@@ -219,9 +221,9 @@ func TestAfterTheStopSignalAFlushFinishesAndAHangIsKilled(t *testing.T) {
 	}
 	for _, s := range []*instance{writing, sending} {
 		assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
-		assert.Equal(t, 1, s.count("app has finished"))
+		assert.Equal(t, 1, s.Count("app has finished"))
 	}
-	assert.Equal(t, 128+9, hanging.exitCode())
+	assert.Equal(t, 128+9, hanging.Wait())
 	assert.Equal(t, "idle", hanging.report().Stall.Rule)
 }
 
@@ -233,13 +235,15 @@ func TestOnATerminalTheAppReadsItAndCtrlCEndsItAtOnce(t *testing.T) {
 	s := prepare(t, "run", "--listen none --min-wait 20", "sh", "-c", `read word; echo "heard $word"; exec sleep 100`)
 	s.Stdin, s.Stdout, s.Stderr = terminal, terminal, terminal
 	s.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	s.start()
+	s.Start()
 	terminal.Close()
-	go func() { _, _ = io.Copy(&s.output, keyboard) }()
+	var screen sync.WaitGroup
+	screen.Go(func() { _, _ = io.Copy(s, keyboard) })
 
 	_, _ = keyboard.WriteString("hello\n")
-	s.awaitOutput("heard hello")
+	s.AwaitOutput("heard hello")
 	_, _ = keyboard.WriteString("\x03")
-	assert.Equal(t, 128+2, s.exitCode())
-	s.awaitOutput(`shutdown report {"outcome": "app_exited"`)
+	assert.Equal(t, 128+2, s.Wait())
+	screen.Wait()
+	assert.Contains(t, s.Output(), `shutdown report {"outcome": "app_exited"`)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 func TestAnAnswerThatNeverEndsLeavesAGracefulAppItsStopTimeout(t *testing.T) {
@@ -41,12 +42,12 @@ func TestAFailingAppIsRestartedThoughItsTrafficNeverStops(t *testing.T) {
 	go func() { _ = probed.ListenAndServe() }()
 	defer probed.Close()
 	s := run(t, "--grace 300 --min-wait 1 --quiet 100 --probe-period 50ms --probe-timeout 30s --liveness http://"+probed.Addr+"/health", app()...)
-	s.awaitOutput("liveness passes")
+	s.AwaitOutput("liveness passes")
 	failing.Store(true)
-	s.awaitOutput("liveness fails")
+	s.AwaitOutput("liveness fails")
 	code(http.MethodGet, s.listen, "/")
 	s.terminate()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && s.count("shutdown report") == 0; time.Sleep(beat) {
+	for deadline := time.Now().Add(testproc.Timeout); time.Now().Before(deadline) && s.Count("shutdown report") == 0; time.Sleep(beat) {
 		code(http.MethodGet, s.listen, "/")
 	}
 	assert.Contains(t, s.report().Advice, "taken for a restart")
@@ -59,7 +60,7 @@ func TestAProbeOfAnotherPortLeavesItsPathOnTheTrafficPortToTheApp(t *testing.T) 
 	s.serving().terminate()
 	assert.Equal(t, http.StatusOK, code(http.MethodGet, s.listen, "/health"))
 	// A second interrupt skips the rest of the wait.
-	assert.Eventually(t, func() bool { return s.Process.Signal(os.Interrupt) != nil }, patience, beat)
+	assert.Eventually(t, func() bool { return s.Cmd.Process.Signal(os.Interrupt) != nil }, testproc.Timeout, beat)
 	report := s.report()
 	assert.Equal(t, []any{"web-1", uint64(1)}, []any{report.Pod, report.RequestsServed})
 }
@@ -73,6 +74,6 @@ func TestTheEnvoyHeaderWaitsForTheUnreadyDelay(t *testing.T) {
 		require.NoError(t, err)
 		response.Body.Close()
 		assert.Equal(t, want, response.Header.Get("X-Envoy-Immediate-Health-Check-Fail"), delay)
-		assert.Eventually(t, func() bool { return s.Process.Signal(os.Interrupt) != nil }, patience, beat)
+		assert.Eventually(t, func() bool { return s.Cmd.Process.Signal(os.Interrupt) != nil }, testproc.Timeout, beat)
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // keptAlive is a client that reuses its connection until told to close, and never retries.
@@ -35,7 +36,7 @@ func (k *keptAlive) post(address, target string) (err error) {
 		}
 		k.reader = bufio.NewReader(k.conn)
 	}
-	_ = k.conn.SetDeadline(time.Now().Add(patience))
+	_ = k.conn.SetDeadline(time.Now().Add(testproc.Timeout))
 	fmt.Fprintf(k.conn, "POST %s HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n", target)
 	response, err := http.ReadResponse(k.reader, nil)
 	if err == nil {
@@ -59,15 +60,15 @@ func (k *keptAlive) close() {
 }
 
 // startBare starts the app with no shutdownproxy.
-func startBare(t *testing.T, address string, behaviour ...string) *process {
+func startBare(t *testing.T, address string, behaviour ...string) *testproc.Process {
 	p := newProcess(t, app(behaviour...)...)
 	p.Env = append(p.Env, "PORT="+address[strings.LastIndex(address, ":")+1:])
-	p.start().awaitOutput("app is up")
+	p.Start().AwaitOutput("app is up")
 	return p
 }
 
 // replace stops a process under load from clients whose new connections go elsewhere only after the lag.
-func replace(t *testing.T, old *process, address string, clients int, lag time.Duration) (lost int64) {
+func replace(t *testing.T, old *testproc.Process, address string, clients int, lag time.Duration) (lost int64) {
 	elsewhere := testport.Address(t)
 	startBare(t, elsewhere)
 	var route atomic.Pointer[string]
@@ -86,11 +87,11 @@ func replace(t *testing.T, old *process, address string, clients int, lag time.D
 			}
 		})
 	}
-	require.Eventually(t, func() bool { return sent.Load() > int64(20*clients) }, patience, 10*time.Millisecond)
-	old.signal(syscall.SIGTERM)
+	require.Eventually(t, func() bool { return sent.Load() > int64(20*clients) }, testproc.Timeout, 10*time.Millisecond)
+	old.Signal(syscall.SIGTERM)
 	time.Sleep(lag)
 	route.Store(&elsewhere)
-	old.exitCode()
+	old.Wait()
 	route.Store(nil)
 	load.Wait()
 	return failed.Load()
@@ -105,18 +106,18 @@ func TestWithoutShutdownproxyAReplacementLosesRequests(t *testing.T) {
 func TestABalancerThatGoesOnDiallingIsServedAndTheExitFollowsItsLastRequest(t *testing.T) {
 	t.Parallel()
 	s := run(t, "", app()...)
-	assert.Zero(t, replace(t, s.process, s.listen, 4, 20*time.Second))
+	assert.Zero(t, replace(t, s.Process, s.listen, 4, 20*time.Second))
 	report := s.report()
 	assert.Equal(t, drain.OutcomeClean, report.Outcome)
 	assert.Greater(t, *report.LastArrivalSeconds, 19.0)
 	assert.Less(t, report.DrainSeconds, 24.0, "the drain ended before its limit")
-	assert.Equal(t, 1, s.count("app got terminated"))
+	assert.Equal(t, 1, s.Count("app got terminated"))
 }
 
 func TestFiftyBusyKeepAliveClientsEachMoveWithoutAnError(t *testing.T) {
 	t.Parallel()
 	s := run(t, "--min-wait 2", app()...)
-	assert.Zero(t, replace(t, s.process, s.listen, 50, 0))
+	assert.Zero(t, replace(t, s.Process, s.listen, 50, 0))
 	assert.GreaterOrEqual(t, s.report().RequestsServed, uint64(50))
 }
 
@@ -132,17 +133,17 @@ func TestChecksOfTheTrafficPortFailFromTheSignalWhileRequestsSucceed(t *testing.
 		assert.Equal(t, http.StatusOK, code(http.MethodGet, s.admin, "/livez"))
 		assert.Equal(t, http.StatusOK, code(http.MethodPost, s.listen, "/"))
 	}
-	s.signal(syscall.SIGINT)
+	s.Signal(syscall.SIGINT)
 	s.hurry()
 	assert.EqualValues(t, 2, s.report().RequestsServed)
 }
 
 // hurry repeats INT, since two in quick succession can arrive as one.
 func (s *instance) hurry() {
-	require.Eventually(s.t, func() bool {
-		_ = s.Process.Signal(syscall.SIGINT)
-		return s.count(`"stopping"`) > 0
-	}, patience, 50*time.Millisecond)
+	require.Eventually(s.T, func() bool {
+		_ = s.Cmd.Process.Signal(syscall.SIGINT)
+		return s.Count(`"stopping"`) > 0
+	}, testproc.Timeout, 50*time.Millisecond)
 }
 
 func TestOnePathForBothProbesIsAnsweredAsReadiness(t *testing.T) {
@@ -199,9 +200,9 @@ func TestTheAppsKeepAliveTimerNeverCrossesARequest(t *testing.T) {
 	assert.Zero(t, failures(s.listen))
 	assert.Positive(t, <-control)
 	s.terminate()
-	s.exitCode()
+	s.Wait()
 	for id := range 21 * 4 {
-		assert.Equal(t, 1, s.count(fmt.Sprintf("ran %d.", id)))
+		assert.Equal(t, 1, s.Count(fmt.Sprintf("ran %d.", id)))
 	}
 }
 
@@ -221,7 +222,7 @@ func TestWhatAnAppWroteBeforeExitingStillReachesASlowClient(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, size, n)
 
-	assert.Equal(t, 3, s.exitCode())
+	assert.Equal(t, 3, s.Wait())
 	assert.Equal(t, drain.OutcomeAppExited, s.report().Outcome)
 	assert.Zero(t, s.report().RequestsCut)
 }
@@ -229,8 +230,8 @@ func TestWhatAnAppWroteBeforeExitingStillReachesASlowClient(t *testing.T) {
 func TestAnAppOnAnotherAddressIsNotReadyAndTheLogNamesTheOneTried(t *testing.T) {
 	t.Parallel()
 	s := prepare(t, "run", "", app("-host", "127.0.0.2")...)
-	s.start().awaitOutput("check that it listens on this upstream")
-	assert.Positive(t, s.count(`"upstream":"`+s.upstream+`"`))
+	s.Start().AwaitOutput("check that it listens on this upstream")
+	assert.Positive(t, s.Count(`"upstream":"`+s.upstream+`"`))
 	assert.Equal(t, http.StatusServiceUnavailable, code(http.MethodGet, s.admin, "/readyz"))
 	_, err := net.Dial("tcp", s.listen)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
@@ -243,7 +244,7 @@ func TestAFurtherRouteIsDrainedToo(t *testing.T) {
 	front, back := testport.Address(t), testport.Address(t)
 	startBare(t, back)
 	s := run(t, "--min-wait 0 --quiet 0 --route "+front+"="+back, app()...)
-	s.awaitOutput(`"listen":"` + front)
+	s.AwaitOutput(`"listen":"` + front)
 	s.listen = front
 	slow := s.slowRequest("2s")
 	s.terminate()

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -23,7 +25,7 @@ const (
 // runVariedApp answers in every way that the relay tells apart. It dies of TERM, unless it is graceful.
 func runVariedApp(graceful bool) {
 	// A test that fails must not leave it behind.
-	time.AfterFunc(patience, func() { os.Exit(99) })
+	time.AfterFunc(testproc.Timeout, func() { os.Exit(99) })
 	released := make(chan struct{})
 	server := &http.Server{Handler: variedRoutes(released), Protocols: new(http.Protocols)}
 	server.Protocols.SetHTTP1(true)
@@ -68,9 +70,9 @@ func variedRoutes(released <-chan struct{}) http.Handler {
 		case "/lines":
 			repeat("application/x-ndjson", "{}\n", takes)
 		case "/events":
-			repeat("text/event-stream", query.Get("piece"), patience)
+			repeat("text/event-stream", query.Get("piece"), testproc.Timeout)
 		case "/calls":
-			repeat("application/grpc", "\x00\x00\x00\x00\x00", patience)
+			repeat("application/grpc", "\x00\x00\x00\x00\x00", testproc.Timeout)
 		case "/upgrade":
 			conn, _, _ := w.(http.Hijacker).Hijack()
 			defer conn.Close()

@@ -20,6 +20,8 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 	"golang.org/x/sys/unix"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // sight is what a client saw of one request or stream.
@@ -81,8 +83,8 @@ func (c *client) dial() bool {
 		c.saw(map[bool]ending{true: refused, false: lost}[errors.Is(err, syscall.ECONNREFUSED)], 0)
 		return false
 	}
-	c.t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	c.T.Cleanup(func() { conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(testproc.Timeout))
 	c.conn, c.in = conn.(*net.TCPConn), bufio.NewReader(conn)
 	return true
 }
@@ -200,7 +202,7 @@ func (c *client) stall(text string, n int) {
 		return
 	}
 	c.send(strings.Repeat(text, n))
-	<-c.exited
+	<-c.Exited()
 	arrived := 0
 	raw, _ := c.conn.SyscallConn()
 	_ = raw.Control(func(fd uintptr) { arrived, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
@@ -214,7 +216,7 @@ func (c *client) stream(path, piece string, fields ...string) (body string, err 
 	c.send(request("GET "+path+"?piece="+url.QueryEscape(piece), fields...))
 	response, err := http.ReadResponse(c.in, nil)
 	if c.established(); err != nil {
-		c.t.Errorf("%s did not open before the shutdown: %v", c.name, err)
+		c.T.Errorf("%s did not open before the shutdown: %v", c.name, err)
 		return "", err
 	}
 	defer response.Body.Close()

@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 var (
@@ -43,7 +44,7 @@ type trial struct {
 	dice *rand.Rand
 	// harsh allows what cannot finish in time, so that not every trial is bound to lose something.
 	harsh, crashes bool
-	appProcess     *process
+	appProcess     *testproc.Process
 	appPID         int
 	lastID         atomic.Uint64
 	// triggered is what the report counts from, which its first line of log can lag.
@@ -152,7 +153,7 @@ func (w *trial) addMishaps() {
 	if w.crashes {
 		w.at(w.upTo(time.Second), func() { _ = syscall.Kill(w.appPID, syscall.SIGKILL) })
 	}
-	pids := [][]int{nil, nil, {w.Process.Pid}, {w.appPID}, {w.Process.Pid, w.appPID}}[w.dice.IntN(5)]
+	pids := [][]int{nil, nil, {w.PID()}, {w.appPID}, {w.PID(), w.appPID}}[w.dice.IntN(5)]
 	length := 200*time.Millisecond + w.upTo(600*time.Millisecond)
 	// They come before --min-wait is over, while the IDs are certain to be theirs.
 	w.at(w.upTo(trialMinWait/2), func() {
@@ -173,26 +174,26 @@ func startTrial(t *testing.T, dice *rand.Rand, crowded bool) (w *trial, stop fun
 	w.harsh = w.chance(2)
 	w.crashes = w.harsh && w.chance(3)
 	command := []string{os.Args[0], asVariedApp, fmt.Sprint(w.chance(2))}
-	var appProcess *process
+	var appProcess *testproc.Process
 	if w.chance(3) {
 		w.instance = prepare(t, "sidecar", trialFlags+" --hook-token none")
 		appProcess = newProcess(t, command...)
 		appProcess.Env = append(appProcess.Env, "PORT="+w.upstream[strings.LastIndex(w.upstream, ":")+1:])
-		appProcess.start()
+		appProcess.Start()
 		stop = func() {
-			go fetch(http.MethodGet, w.admin, "/prestop")
+			go testproc.Fetch(http.MethodGet, w.admin, "/prestop")
 			w.tasks.Go(func() {
 				kill := time.AfterFunc(trialGrace, func() { _ = appProcess.Process.Kill() })
 				defer kill.Stop()
-				fetch(http.MethodGet, w.admin, "/prestop/app")
+				testproc.Fetch(http.MethodGet, w.admin, "/prestop/app")
 				_ = appProcess.Process.Signal(syscall.SIGTERM)
-				<-appProcess.exited
+				<-appProcess.Exited()
 			})
-			w.awaitOutput(`"draining"`)
+			w.AwaitOutput(`"draining"`)
 		}
 	} else {
 		w.instance = prepare(t, "run", trialFlags, command...)
-		appProcess, stop = w.process, w.terminate
+		appProcess, stop = w.Process, w.terminate
 	}
 	if crowded {
 		// This leaves room for five connections.
@@ -200,8 +201,8 @@ func startTrial(t *testing.T, dice *rand.Rand, crowded bool) (w *trial, stop fun
 	}
 	w.appProcess = appProcess
 	w.serving()
-	appProcess.awaitOutput("app is up as ")
-	_, rest, _ := strings.Cut(appProcess.output.String(), "app is up as ")
+	appProcess.AwaitOutput("app is up as ")
+	_, rest, _ := strings.Cut(appProcess.Output(), "app is up as ")
 	_, err := fmt.Sscan(rest, &w.appPID)
 	require.NoError(t, err)
 	return w, stop
@@ -209,17 +210,17 @@ func startTrial(t *testing.T, dice *rand.Rand, crowded bool) (w *trial, stop fun
 
 // logged returns the time of the last record with one of these messages, and the report in it.
 func (w *trial) logged(messages ...string) (at time.Time, report drain.Report) {
-	for line := range strings.Lines(w.output.String()) {
+	for line := range strings.Lines(w.Output()) {
 		for _, message := range messages {
 			if start := strings.Index(line, `{"level"`); start >= 0 && strings.Contains(line, `"msg":"`+message+`"`) {
 				var record struct{ TS time.Time }
-				require.NoError(w.t, json.Unmarshal([]byte(line[start:]), &record))
-				require.NoError(w.t, json.Unmarshal([]byte(line[start:]), &report))
+				require.NoError(w.T, json.Unmarshal([]byte(line[start:]), &record))
+				require.NoError(w.T, json.Unmarshal([]byte(line[start:]), &report))
 				at = record.TS
 			}
 		}
 	}
-	require.False(w.t, at.IsZero(), "no record of %q", messages)
+	require.False(w.T, at.IsZero(), "no record of %q", messages)
 	return at, report
 }
 
@@ -272,7 +273,7 @@ func (w *trial) judge() (report drain.Report, exact bool) {
 				cut.add(false)
 			}
 		case refused:
-			assert.True(w.t, appDied || s.sent.Sub(triggered) > trialMinWait-beat, "%s was refused within --min-wait", s.client)
+			assert.True(w.T, appDied || s.sent.Sub(triggered) > trialMinWait-beat, "%s was refused within --min-wait", s.client)
 		}
 	}
 	exact = true
@@ -283,16 +284,16 @@ func (w *trial) judge() (report drain.Report, exact bool) {
 		"requests_total": {total, report.RequestsTotal}, "requests_served": {inDrain, report.RequestsServed}, "requests_cut": {cut, report.RequestsCut},
 		"streams_closed": {closed, report.StreamsClosed}, "streams_cut": {broken, report.StreamsCut},
 	} {
-		assert.True(w.t, c.least <= c.reported && c.reported <= c.most, "%s is %d, and the clients saw %v", name, c.reported, c.bounds)
+		assert.True(w.T, c.least <= c.reported && c.reported <= c.most, "%s is %d, and the clients saw %v", name, c.reported, c.bounds)
 		exact = exact && c.least == c.most
 	}
 	if cut.least+broken.least > 0 {
-		assert.NotEqual(w.t, drain.OutcomeClean, report.Outcome)
+		assert.NotEqual(w.T, drain.OutcomeClean, report.Outcome)
 	}
 	w.assertPromises(triggered, drained, report)
 	for _, s := range w.sights {
-		if w.t.Failed() {
-			w.t.Logf("%s %d: %s, sent at %v, ended at %v", s.client, s.id, []string{"served", "lost", "closed", "broken", "departed", "refused"}[s.end],
+		if w.T.Failed() {
+			w.T.Logf("%s %d: %s, sent at %v, ended at %v", s.client, s.id, []string{"served", "lost", "closed", "broken", "departed", "refused"}[s.end],
 				s.sent.Sub(began), s.ended.Sub(began))
 		}
 	}
@@ -303,20 +304,20 @@ func (w *trial) judge() (report drain.Report, exact bool) {
 func (w *trial) assertPromises(triggered, drained time.Time, report drain.Report) {
 	// What a starved relay may need to pass something on.
 	const margin = 750 * time.Millisecond
-	ledger, inTime := w.appProcess.output.String(), triggered.Add(trialLimit-margin)
+	ledger, inTime := w.appProcess.Output(), triggered.Add(trialLimit-margin)
 	runs := func(id uint64) int { return strings.Count(ledger, fmt.Sprintf("app ran %d.\n", id)) }
 	for id := range w.lastID.Load() {
-		assert.LessOrEqual(w.t, runs(id+1), 1, "runs of request %d", id+1)
+		assert.LessOrEqual(w.T, runs(id+1), 1, "runs of request %d", id+1)
 	}
-	assert.True(w.t, w.crashes || report.Outcome != drain.OutcomeAppExited, "the app did not end by itself")
+	assert.True(w.T, w.crashes || report.Outcome != drain.OutcomeAppExited, "the app did not end by itself")
 	limitReached := report.DrainSeconds >= trialLimit.Seconds()
 	for _, s := range w.sights {
 		switch {
 		case s.end == served:
-			assert.Equal(w.t, 1, runs(s.id), "runs of request %d, which was answered", s.id)
+			assert.Equal(w.T, 1, runs(s.id), "runs of request %d, which was answered", s.id)
 		case w.crashes:
 		case s.end == streamBroken:
-			assert.True(w.t, limitReached && (w.harsh || s.client == "HTTP/2 stream"), "%s could have been ended in good order", s.client)
+			assert.True(w.T, limitReached && (w.harsh || s.client == "HTTP/2 stream"), "%s could have been ended in good order", s.client)
 		case s.end == lost && strings.HasSuffix(s.client, " reader") && s.ended.Sub(triggered) >= trialDeadline:
 		case s.end == lost && s.client == "queued" && runs(s.id) == 0 && s.sent.Sub(triggered) > trialMinWait-beat:
 			// A starved client came too late for a quiet pod, and met the port as it closed.
@@ -326,7 +327,7 @@ func (w *trial) assertPromises(triggered, drained time.Time, report drain.Report
 			_, _ = fmt.Sscan(rest, &finished)
 			appWasSlow := runs(s.id) > 0 && finished > inTime.UnixNano()
 			waitedItsTurn := runs(s.id) == 0 && (s.client == "queued" || s.client == "pipelining")
-			assert.True(w.t, limitReached && (appWasSlow || waitedItsTurn || s.sent.After(inTime)), "%s %d could have finished within the drain", s.client, s.id)
+			assert.True(w.T, limitReached && (appWasSlow || waitedItsTurn || s.sent.After(inTime)), "%s %d could have finished within the drain", s.client, s.id)
 		}
 	}
 }
@@ -362,7 +363,7 @@ func TestTheReportSaysWhatTheClientsSaw(t *testing.T) {
 			// On a starved machine, the grace period may be over by now.
 			_ = syscall.Kill(w.appPID, syscall.SIGUSR1)
 			close(w.begun)
-			w.exitCode()
+			w.Wait()
 			w.tasks.Wait()
 
 			report, isExact := w.judge()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // watching prepares a watch on the app's port, which the flags call PORT.
@@ -34,7 +35,7 @@ func TestAWatchHoldsTheSignalUntilARequestIsAnsweredAndTakesNoProbeForOne(t *tes
 		return
 	}
 	s := watching(t, "run", "--min-wait 1 --quiet 1 --readiness http://:PORT/ --probe-period 100ms", app()...).serving()
-	s.awaitOutput("readiness passes")
+	s.AwaitOutput("readiness passes")
 	slow := s.slowRequest("4s")
 	s.terminate()
 	s.await(func(status drain.Status) bool { return status.Peers == "127.0.0.1" })
@@ -50,7 +51,7 @@ func TestAWatchHoldsTheSignalUntilARequestIsAnsweredAndTakesNoProbeForOne(t *tes
 func TestAWatchCountsARequestThatOutlastsTheDrain(t *testing.T) {
 	t.Parallel()
 	s := watching(t, "run", "--min-wait 0 --max-wait 1", app()...).serving()
-	s.awaitOutput("app is up")
+	s.AwaitOutput("app is up")
 	slow := s.slowRequest("1m")
 	s.terminate()
 	assert.Zero(t, <-slow)
@@ -70,7 +71,7 @@ func TestAWatchOnTheWrongPortIsStillASleepAndSaysSo(t *testing.T) {
 	assert.GreaterOrEqual(t, report.DrainSeconds, 2.0)
 	assert.Equal(t, drain.ObservedNothing, report.Observed)
 	assert.Contains(t, report.Advice, "Nothing ever listened")
-	assert.Equal(t, 1, s.count("nothing has listened on a watched port"))
+	assert.Equal(t, 1, s.Count("nothing has listened on a watched port"))
 }
 
 func TestAWatchingSidecarSeesItsAppRestartAndDrainsAgain(t *testing.T) {
@@ -81,10 +82,10 @@ func TestAWatchingSidecarSeesItsAppRestartAndDrainsAgain(t *testing.T) {
 	for round := range 2 {
 		slow := s.slowRequest("3s")
 		assert.Equal(t, http.StatusOK, <-s.hook("/prestop/app"))
-		app.signal(syscall.SIGTERM)
+		app.Signal(syscall.SIGTERM)
 		assert.Equal(t, http.StatusOK, <-slow)
 		s.awaitPhase(drain.Starting)
-		require.Eventually(t, func() bool { return len(s.reports()) == round+1 }, patience, patience/1000)
+		require.Eventually(t, func() bool { return len(s.reports()) == round+1 }, testproc.Timeout, testproc.Timeout/1000)
 		assert.Equal(t, drain.OutcomeClean, s.reports()[round].Outcome)
 		app = startBare(t, s.upstream)
 		s.awaitPhase(drain.Serving)
@@ -97,7 +98,7 @@ func TestAWatchedAppThatDeadlocksIsKilledLongBeforeItsGracePeriodEnds(t *testing
 		return
 	}
 	s := watching(t, "run", "--grace 1h --min-wait 30m --liveness http://:PORT/ --stall-timeout 2", app("-clean-up", "1h")...).serving()
-	s.awaitOutput("liveness passes")
+	s.AwaitOutput("liveness passes")
 	assert.Equal(t, http.StatusOK, code(http.MethodGet, s.listen, "/deadlock"))
 	s.terminate()
 	assert.Equal(t, drain.OutcomeStalled, s.report().Outcome)

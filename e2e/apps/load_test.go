@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // echo makes a call whose body must come back.
@@ -22,7 +22,7 @@ func echo(ctx context.Context, client *load.Client, method, url, body string) (l
 }
 
 func once(address, method, target, body string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), local.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testproc.Timeout)
 	defer cancel()
 	_, err := echo(ctx, load.NewClient(load.Network{}, load.OnePerCall), method, "http://"+address+target, body)
 	return err
@@ -47,7 +47,7 @@ type traffic struct {
 }
 
 func startTraffic(t *testing.T, endpoint string) *traffic {
-	l := &traffic{Load: load.New(t.Context(), local.Patience), Router: load.NewRouter(endpoint)}
+	l := &traffic{Load: load.New(t.Context(), testproc.Timeout), Router: load.NewRouter(endpoint)}
 	for _, c := range clients {
 		client := load.NewClient(load.Network{Dial: l.Dial}, c.connections)
 		t.Cleanup(client.Close)

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // startAsPID1 also returns the ID that shutdownproxy has outside its namespace.
@@ -33,12 +34,12 @@ func startAsPID1(t *testing.T) (p pod, pid int) {
 	return p, pid
 }
 
-func members(p pod, matches func(local.Member) bool) []local.Member {
-	return slices.DeleteFunc(p.Members(), func(m local.Member) bool { return !matches(m) })
+func members(p pod, matches func(testproc.Member) bool) []testproc.Member {
+	return slices.DeleteFunc(p.Members(), func(m testproc.Member) bool { return !matches(m) })
 }
 
-func children(p pod, parent int) []local.Member {
-	return members(p, func(m local.Member) bool { return m.Parent == parent })
+func children(p pod, parent int) []testproc.Member {
+	return members(p, func(m testproc.Member) bool { return m.Parent == parent })
 }
 
 func onlyChild(t *testing.T, p pod, parent int) int {
@@ -72,8 +73,8 @@ func TestAsPID1ItReapsOrphansWithoutTakingThemForTheApp(t *testing.T) {
 	for range count {
 		require.NoError(t, get(p.address, "/orphan"))
 	}
-	orphans := func() []local.Member {
-		return members(p, func(m local.Member) bool { return m.Name == "sleep" && m.Parent == pid })
+	orphans := func() []testproc.Member {
+		return members(p, func(m testproc.Member) bool { return m.Name == "sleep" && m.Parent == pid })
 	}
 	p.Await("the orphans' adoption", func() bool { return len(orphans()) == count })
 	// Deaths this close together share a SIGCHLD. One orphan stays, for the shutdown to deal with.

@@ -11,6 +11,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -68,7 +69,7 @@ func replace(t *testing.T, s server, old, successor pod, lag time.Duration) load
 func TestAWrappedServerLosesNoRequestAndLeavesSoonAfterItsTraffic(t *testing.T) {
 	forEachRollout(t, func(t *testing.T, s server, lag time.Duration) {
 		// The wait for a busy second prolongs the lag, and must not take it past the drain's limit.
-		successor, old := s.startBare(t), s.startWrapped(t, local.Config{Flags: []string{"--grace", (2 * local.Patience).String()}})
+		successor, old := s.startBare(t), s.startWrapped(t, local.Config{Flags: []string{"--grace", (2 * testproc.Timeout).String()}})
 		audit := replace(t, s, old, successor, lag)
 		assert.Zero(t, audit.Failed, audit.Causes)
 		assert.Zero(t, audit.RunTwice)

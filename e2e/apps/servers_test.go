@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // server is a third party's program, with an app from testdata.
@@ -51,7 +53,7 @@ func servers() []server {
 
 // pod is a running server.
 type pod struct {
-	*local.Process
+	*testproc.Process
 	// proxy is nil for a bare server.
 	proxy        *local.Proxy
 	address, dir string
@@ -61,7 +63,7 @@ var environment = []string{"npm_config_update_notifier=false", "npm_config_logs_
 
 // unpack returns a working directory from which the server listens on address.
 func (s server) unpack(t *testing.T, address string) string {
-	local.Require(t, s.folder, s.command[0])
+	testproc.Require(t, s.folder, s.command[0])
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", s.folder))))
 	if s.folder == "nginx" {
@@ -71,18 +73,18 @@ func (s server) unpack(t *testing.T, address string) string {
 }
 
 func (s server) startBare(t *testing.T) pod {
-	p := pod{address: local.Address(t)}
+	p := pod{address: testport.Address(t)}
 	p.dir = s.unpack(t, p.address)
 	cmd := exec.Command(s.command[0], s.command[1:]...)
-	cmd.Dir, cmd.Env = p.dir, slices.Concat(os.Environ(), environment, []string{"PORT=" + local.Port(p.address)})
-	p.Process = local.StartProcess(t, cmd)
+	cmd.Dir, cmd.Env = p.dir, slices.Concat(os.Environ(), environment, []string{"PORT=" + testport.Port(p.address)})
+	p.Process = testproc.Start(t, cmd)
 	p.Await("an answer", func() bool { return get(p.address, "/healthz") == nil })
 	return p
 }
 
 // startWrapped fills in the rest of config. Its flags override those of the recipe.
 func (s server) startWrapped(t *testing.T, config local.Config) pod {
-	config.Upstream = local.Address(t)
+	config.Upstream = testport.Address(t)
 	config.Dir, config.Env = s.unpack(t, config.Upstream), environment
 	config.Command, config.Flags = s.command, slices.Concat(recipes(t)[s.recipe].runFlags(), config.Flags)
 	proxy := local.Start(t, config)

@@ -23,6 +23,8 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -115,8 +117,8 @@ func TestAWatchedServerLosesNoRequestOfClientsThatDial(t *testing.T) {
 			}
 			t.Parallel()
 			withWatchAndSleep(t, func(t *testing.T, watch bool) {
-				successor, old := s.startBare(t), s.startWatched(t, watch, local.Address(t))
-				l, router := load.New(t.Context(), local.Patience), load.NewRouter(old.address)
+				successor, old := s.startBare(t), s.startWatched(t, watch, testport.Address(t))
+				l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 				addEchoes(t, l, router, load.OnePerCall, 0, 0, 0, 0, 2*time.Second)
 				lost, causes := retire(old, s.stopSignal, l, longLag, func() { router.Route(successor.address) })
 				assertWatchBeatsSleep(t, watch, old, lost, causes)
@@ -135,8 +137,8 @@ func TestAWatchedServerOnIPv6LosesNoLongRequest(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
 	withWatchAndSleep(t, func(t *testing.T, watch bool) {
-		successor, old := node.startBare(t), node.startWatched(t, watch, "[::1]:"+local.Port(local.Address(t)), "BIND=::1")
-		l, router := load.New(t.Context(), local.Patience), load.NewRouter(old.address)
+		successor, old := node.startBare(t), node.startWatched(t, watch, "[::1]:"+testport.Port(testport.Address(t)), "BIND=::1")
+		l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 		addEchoes(t, l, router, load.OnePerCall, 0, 0, 0, 0)
 		warmUp(old, l)
 		addEchoes(t, l, router, load.OnePerCall, longWork)
@@ -157,9 +159,9 @@ func TestAWatchBehindAProxyThatKeepsItsConnectionsLosesNothing(t *testing.T) {
 					if scheme == "https" {
 						env = []string{"PEM=" + writeCertificate(t)}
 					}
-					successor, old := node.startWatched(t, false, local.Address(t), env...), node.startWatched(t, watch, local.Address(t), env...)
+					successor, old := node.startWatched(t, false, testport.Address(t), env...), node.startWatched(t, watch, testport.Address(t), env...)
 					address, move := startRouter(t, scheme, old.address, successor.address)
-					l := load.New(t.Context(), local.Patience)
+					l := load.New(t.Context(), testproc.Timeout)
 					addEchoes(t, l, load.NewRouter(address), load.KeepAlive, 0, 0, 0, 0, 50*time.Millisecond)
 					warmUp(old, l)
 					addEchoes(t, l, load.NewRouter(address), load.KeepAlive, longWork, longWork)
@@ -172,13 +174,13 @@ func TestAWatchBehindAProxyThatKeepsItsConnectionsLosesNothing(t *testing.T) {
 }
 
 func startRouter(t *testing.T, scheme, old, successor string) (address string, move func()) {
-	local.Require(t, "nginx")
-	address, dir := local.Address(t), t.TempDir()
+	testproc.Require(t, "nginx")
+	address, dir := testport.Address(t), t.TempDir()
 	text, err := os.ReadFile("testdata/router/nginx.conf")
 	require.NoError(t, err)
 	filled := strings.NewReplacer("OLD", old, "NEW", successor, "LISTEN", address, "SCHEME", scheme).Replace(string(text))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(filled), 0o600))
-	nginx := local.StartProcess(t, exec.Command("nginx", "-p", dir, "-c", "nginx.conf", "-g", "daemon off;"))
+	nginx := testproc.Start(t, exec.Command("nginx", "-p", dir, "-c", "nginx.conf", "-g", "daemon off;"))
 	nginx.Await("an answer", func() bool { return get(address, "/healthz") == nil })
 	return address, func() { require.NoError(t, os.WriteFile(filepath.Join(dir, "moved"), nil, 0o600)) }
 }
@@ -198,11 +200,11 @@ func writeCertificate(t *testing.T) string {
 func TestAWatchedRedisFinishesItsBlockingCommands(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
-	local.Require(t, "redis-server")
+	testproc.Require(t, "redis-server")
 	redis := server{command: []string{"sh", "-c", `exec redis-server --bind 127.0.0.1 --port "$PORT" --save ""`}}
 	withWatchAndSleep(t, func(t *testing.T, watch bool) {
-		successor, old := redis.startWatched(t, false, local.Address(t)), redis.startWatched(t, watch, local.Address(t))
-		l, router := load.New(t.Context(), local.Patience), load.NewRouter(old.address)
+		successor, old := redis.startWatched(t, false, testport.Address(t)), redis.startWatched(t, watch, testport.Address(t))
+		l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 		repeat := func(command, want string) {
 			l.Add("", pause, func(ctx context.Context, _ string) (string, error) { return "", askRedis(ctx, router, command, want) })
 		}

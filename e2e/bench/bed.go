@@ -3,19 +3,21 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -43,7 +45,7 @@ func newBed(ctx context.Context, duration time.Duration) (*bed, error) {
 }
 
 func (b *bed) startBackend(ctx context.Context) error {
-	addresses, err := freeAddresses()
+	addresses, err := testport.Free(2)
 	if err != nil {
 		return err
 	}
@@ -74,7 +76,7 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) ([]figure, e
 	if c.command == nil {
 		return w.run(ctx, target{address: backend, duration: b.duration})
 	}
-	addresses, err := freeAddresses()
+	addresses, err := testport.Free(2)
 	if err != nil {
 		return nil, err
 	}
@@ -94,18 +96,6 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) ([]figure, e
 	return w.run(ctx, t)
 }
 
-func freeAddresses() (addresses [2]string, err error) {
-	for i := range addresses {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return addresses, err
-		}
-		defer listener.Close()
-		addresses[i] = listener.Addr().String()
-	}
-	return addresses, nil
-}
-
 func pinned(ctx context.Context, core int, command ...string) *exec.Cmd {
 	if core == anyCore {
 		return exec.CommandContext(ctx, command[0], command[1:]...)
@@ -113,30 +103,22 @@ func pinned(ctx context.Context, core int, command ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, "taskset", append([]string{"-c", strconv.Itoa(core)}, command...)...)
 }
 
-type server struct {
-	cmd    *exec.Cmd
-	output bytes.Buffer
-}
+type server struct{ *testproc.Session }
 
 func startServer(ctx context.Context, core int, address string, command []string) (*server, error) {
-	s := &server{cmd: pinned(ctx, core, command...)}
-	s.cmd.Stdout, s.cmd.Stderr = &s.output, &s.output
-	if err := s.cmd.Start(); err != nil {
+	session, err := testproc.Launch(pinned(ctx, core, command...))
+	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		if conn, err := net.Dial("tcp", address); err == nil {
-			return s, conn.Close()
-		}
+	s := &server{session}
+	if err := s.Until("its port", func() bool { return testproc.Accepts(address) }); err != nil {
+		s.stop()
+		return nil, fmt.Errorf("%w: %s", err, s.Output())
 	}
-	s.stop()
-	return nil, fmt.Errorf("%s did not listen: %s", command[0], &s.output)
+	return s, nil
 }
 
-func (s *server) stop() {
-	_ = s.cmd.Process.Kill()
-	_ = s.cmd.Wait()
-}
+func (s *server) stop() { s.Stop(syscall.SIGKILL) }
 
 // usage is the time, in user and kernel mode, that the scheduler has given a process's threads, and in how many runs.
 type usage struct {
@@ -145,7 +127,7 @@ type usage struct {
 }
 
 func (s *server) usage() (total usage, err error) {
-	threads, err := procfs.AllThreads(s.cmd.Process.Pid)
+	threads, err := procfs.AllThreads(s.PID())
 	for _, thread := range threads {
 		stat, err := thread.Schedstat()
 		if err != nil {
@@ -159,7 +141,7 @@ func (s *server) usage() (total usage, err error) {
 
 // memory has the resident set and its parts.
 func (s *server) memory() (procfs.ProcSMapsRollup, error) {
-	proc, err := procfs.NewProc(s.cmd.Process.Pid)
+	proc, err := procfs.NewProc(s.PID())
 	if err != nil {
 		return procfs.ProcSMapsRollup{}, err
 	}

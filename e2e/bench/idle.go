@@ -13,6 +13,8 @@ import (
 	"net/http/httptest"
 	"os"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
 // The kubelet's default.
@@ -62,7 +64,7 @@ func measureIdle(ctx context.Context, out io.Writer, field []contender, rounds i
 }
 
 func startIdler(ctx context.Context, c contender, form, app string) (idler, error) {
-	addresses, err := freeAddresses()
+	addresses, err := testport.Free(2)
 	if err != nil {
 		return idler{}, err
 	}

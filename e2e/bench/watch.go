@@ -11,6 +11,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
 const (
@@ -58,7 +60,7 @@ func (b *bed) measureWatch(ctx context.Context, out io.Writer, binary string, ro
 }
 
 func (b *bed) startWatch(ctx context.Context, binary string) (*server, error) {
-	addresses, err := freeAddresses()
+	addresses, err := testport.Free(2)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +110,7 @@ func (b *bed) watchsShare(ctx context.Context, binary string, draining bool, con
 	}
 	defer watch.stop()
 	if draining {
-		if err := watch.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		if err := watch.Cmd.Process.Signal(syscall.SIGTERM); err != nil {
 			return 0, err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 func example(t *testing.T, name string) string {
@@ -77,7 +78,7 @@ func scrape(t *testing.T, proxy *local.Proxy) map[string]metric {
 }
 
 func promtool(t *testing.T, input string, arguments ...string) {
-	local.Require(t, "promtool")
+	testproc.Require(t, "promtool")
 	cmd := exec.CommandContext(t.Context(), "promtool", arguments...)
 	cmd.Stdin = strings.NewReader(input)
 	output, err := cmd.CombinedOutput()

@@ -14,7 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const configuration = `
@@ -31,17 +32,17 @@ scrape_configs:
 var variables = strings.NewReplacer("$namespace", "shop", "$pod", "web-1", "$__rate_interval", "1m", "$__range", "1h")
 
 type prometheus struct {
-	*local.Process
+	*testproc.Process
 	address string
 }
 
 func startPrometheus(t *testing.T, target string) prometheus {
-	local.Require(t, "prometheus")
-	dir, address := t.TempDir(), local.Address(t)
+	testproc.Require(t, "prometheus")
+	dir, address := t.TempDir(), testport.Address(t)
 	file := filepath.Join(dir, "prometheus.yaml")
 	require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, configuration, example(t, "alerts.yaml"), target), 0o600))
 	cmd := exec.Command("prometheus", "--config.file", file, "--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", address)
-	return prometheus{local.StartProcess(t, cmd), address}
+	return prometheus{testproc.Start(t, cmd), address}
 }
 
 type sample struct {

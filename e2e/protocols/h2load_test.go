@@ -14,6 +14,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 func TestH2loadLosesNoRequestThatItStarted(t *testing.T) {
@@ -35,11 +36,11 @@ type h2loadResult struct{ started, succeeded, executed int }
 func terminateUnderH2load(t *testing.T, form fleet.Form) (result h2loadResult) {
 	// h2load does not connect again, so it stops long before it has made them all.
 	const requests, requestsFirst = 1_000_000, 3000
-	local.Require(t, "h2load")
+	testproc.Require(t, "h2load")
 	pod := fleet.StartPod(t, form, local.Config{Flags: []string{"--min-wait", "1s", "--quiet", "1s"}})
 	body := filepath.Join(t.TempDir(), "body")
 	require.NoError(t, os.WriteFile(body, []byte("h2load"), 0o600))
-	h2load := local.StartProcess(t, exec.Command("h2load",
+	h2load := testproc.Start(t, exec.Command("h2load",
 		"--requests", strconv.Itoa(requests), "--clients", "10", "--max-concurrent-streams", "10", "--data", body, "http://"+pod.HTTP+"/call"))
 	h2load.Await("its first requests", func() bool { return len(pod.Executed()) >= requestsFirst })
 	pod.Terminate()

@@ -16,8 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const h2specPackage = "github.com/summerwind/h2spec/cmd/h2spec@v2.2.1+incompatible"
@@ -83,8 +84,8 @@ func (c h2specCase) passed() bool {
 // startH2spec returns a function that waits for the cases, and gives them by the names that select them.
 func startH2spec(t *testing.T, program, address string, arguments ...string) (await func() map[string]h2specCase) {
 	path := filepath.Join(t.TempDir(), "junit.xml")
-	process := local.StartProcess(t, exec.Command(program,
-		append(arguments, "--strict", "--host", "127.0.0.1", "--port", local.Port(address), "--junit-report", path)...))
+	process := testproc.Start(t, exec.Command(program,
+		append(arguments, "--strict", "--host", "127.0.0.1", "--port", testport.Port(address), "--junit-report", path)...))
 	return func() map[string]h2specCase {
 		process.Wait()
 		text, err := os.ReadFile(path)
@@ -125,8 +126,8 @@ func serveGoHTTP2(t *testing.T) string {
 }
 
 func serveNodeHTTP2(t *testing.T) string {
-	local.Require(t, "node")
-	address := local.Address(t)
-	local.StartProcess(t, exec.Command("node", "testdata/server.js", local.Port(address))).AwaitOutput("listening")
+	testproc.Require(t, "node")
+	address := testport.Address(t)
+	testproc.Start(t, exec.Command("node", "testdata/server.js", testport.Port(address))).AwaitOutput("listening")
 	return address
 }

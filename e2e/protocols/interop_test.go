@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/interop"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // panicOnFatal lets a test catch the verdict of an interop case, which would otherwise end the process.
@@ -62,7 +62,7 @@ func TestTheGRPCInteropCasesPassThroughTheRelay(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			proxy := startSidecar(t, serveInterop(t, interop.NewTestServer()), setting.flags...)
 			conn := dialInterop(t, proxy.Listen)
-			ctx, cancel := context.WithTimeout(t.Context(), local.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), testproc.Timeout)
 			defer cancel()
 			if setting.draining {
 				interopCases["empty_unary"](ctx, conn)

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 type loopTotals struct {
@@ -27,7 +27,7 @@ type loopTotals struct {
 
 // loopAcrossRetirements replaces pods under testdata/closed_loop.js, and returns its totals and the ids that the apps ran.
 func loopAcrossRetirements(t *testing.T, form fleet.Form, delay time.Duration) (totals loopTotals, executed []string) {
-	local.Require(t, "node")
+	testproc.Require(t, "node")
 	cmd := exec.CommandContext(t.Context(), "node", "testdata/closed_loop.js", strconv.Itoa(channels), strconv.Itoa(workersPerChannel))
 	cmd.Stderr = os.Stderr
 	routes, err := cmd.StdinPipe()

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // nodeClient drives testdata/client.js.
@@ -28,7 +28,7 @@ type nodeClient struct {
 }
 
 func startNodeClient(t *testing.T) *nodeClient {
-	local.Require(t, "node")
+	testproc.Require(t, "node")
 	cmd := exec.Command("node", "testdata/client.js")
 	cmd.Stderr = os.Stderr
 	input, err := cmd.StdinPipe()
@@ -59,7 +59,7 @@ func (n *nodeClient) caller(_ testing.TB, router *fleet.Router) fleet.Caller {
 	return func(ctx context.Context, id string) (string, error) {
 		verdicts := make(chan string, 1)
 		n.waiting.Store(id, verdicts)
-		if _, err := fmt.Fprintln(n.input, channel, router.Target().HTTP, id); err != nil {
+		if _, err := fmt.Fprintln(n.input, channel, router.HTTP.Address(), id); err != nil {
 			return "", err
 		}
 		select {

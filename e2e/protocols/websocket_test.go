@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -91,7 +91,7 @@ func busiestSecond(times []time.Time) (most int) {
 }
 
 func openSockets(t *testing.T, address string) (awaitEnds func() []socketEnd) {
-	ctx, cancel := context.WithTimeout(t.Context(), local.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testproc.Timeout)
 	t.Cleanup(cancel)
 	ends := make([]socketEnd, sockets)
 	var clients, opening sync.WaitGroup

@@ -17,8 +17,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 func serve(t *testing.T, handler http.HandlerFunc) *httptest.Server {
@@ -105,7 +106,7 @@ func TestNothingIsRolledOutOverAServiceThatFailsAlready(t *testing.T) {
 	t.Parallel()
 	var seen atomic.Int64
 	for want, target := range map[string]string{
-		"refused":    "http://" + local.Address(t),
+		"refused":    "http://" + testport.Address(t),
 		"status 404": serve(t, http.NotFound).URL,
 		"status 500": serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			if seen.Add(1) == 10 {
@@ -125,7 +126,7 @@ func TestAnInterruptedLiveRunEndsItsCommand(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "pids")
 	server := serve(t, func(http.ResponseWriter, *http.Request) {})
-	p := local.StartProcess(t, exec.Command(product.Binary(t), "rehearse", "--target", server.URL, "--during", "sleep 120 & echo $! $$ >"+file+"; wait"))
+	p := testproc.Start(t, exec.Command(product.Binary(t), "rehearse", "--target", server.URL, "--during", "sleep 120 & echo $! $$ >"+file+"; wait"))
 	var pids []string
 	p.Await("the command", func() bool {
 		text, _ := os.ReadFile(file)

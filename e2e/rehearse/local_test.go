@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 func TestPythonsServerLosesBareAndNotRelayedAndASleepIsEnough(t *testing.T) {
@@ -74,7 +74,7 @@ func TestNoProcessIsLeftHoweverARehearsalEnds(t *testing.T) {
 			file := filepath.Join(t.TempDir(), "pids")
 			// Each copy ignores TERM, and has a helper that has left its session.
 			script := `trap '' TERM; setsid sleep 120 & echo $! $$ $PPID >>"$0"; exec "$@"`
-			p := local.StartProcess(t, exec.Command(product.Binary(t), slices.Concat([]string{"rehearse", "--", "sh", "-c", script, file}, python)...))
+			p := testproc.Start(t, exec.Command(product.Binary(t), slices.Concat([]string{"rehearse", "--", "sh", "-c", script, file}, python)...))
 			var pids []string
 			p.Await("two copies", func() bool {
 				text, _ := os.ReadFile(file)
@@ -85,7 +85,7 @@ func TestNoProcessIsLeftHoweverARehearsalEnds(t *testing.T) {
 			require.Equal(t, pids, left())
 			p.Signal(sig)
 			if code := p.Wait(); sig == syscall.SIGKILL {
-				assert.Eventually(t, func() bool { return len(left()) == 0 }, local.Patience, 20*time.Millisecond)
+				assert.Eventually(t, func() bool { return len(left()) == 0 }, testproc.Timeout, 20*time.Millisecond)
 			} else {
 				assert.Equal(t, 130, code)
 				assert.Empty(t, left())

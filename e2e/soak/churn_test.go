@@ -20,6 +20,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -112,7 +113,7 @@ func TestConnectionChurnLeavesGoroutinesDescriptorsAndMemoryFlat(t *testing.T) {
 
 func churn(ctx context.Context, pod fleet.Endpoint, round int) error {
 	end := time.Now().Add(*churnTime / churnRounds)
-	ctx, cancel := context.WithDeadline(ctx, end.Add(local.Patience))
+	ctx, cancel := context.WithDeadline(ctx, end.Add(testproc.Timeout))
 	defer cancel()
 	var workers errgroup.Group
 	for worker := range churnWorkers {

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 const (
@@ -82,7 +82,7 @@ var faults = map[string]fault{
 	"descriptors run out": {
 		outcome: "cut",
 		launcher: func(t *testing.T, _ string) []string {
-			local.Require(t, "prlimit")
+			testproc.Require(t, "prlimit")
 			return []string{"prlimit", fmt.Sprintf("--nofile=%d", fewDescriptors)}
 		},
 		strike: func(t *testing.T, pod *fleet.Pod) {
@@ -193,6 +193,6 @@ func withReadOnlyLog(t *testing.T, terminationLog string) []string {
 	if os.Geteuid() != 0 {
 		return nil
 	}
-	local.Require(t, "setpriv")
+	testproc.Require(t, "setpriv")
 	return []string{"setpriv", "--bounding-set", "-dac_override", "--inh-caps", "-dac_override"}
 }

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // These are for clients that must misbehave, or be too cheap for a library.
@@ -31,11 +31,11 @@ const (
 
 // send connects and writes. The caller closes the connection.
 func send(address, text string) (*net.TCPConn, error) {
-	conn, err := net.DialTimeout("tcp", address, local.Patience)
+	conn, err := net.DialTimeout("tcp", address, testproc.Timeout)
 	if err != nil {
 		return nil, err
 	}
-	_ = conn.SetDeadline(time.Now().Add(local.Patience))
+	_ = conn.SetDeadline(time.Now().Add(testproc.Timeout))
 	if _, err := io.WriteString(conn, text); err != nil {
 		_ = conn.Close()
 		return nil, err

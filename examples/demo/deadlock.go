@@ -1,12 +1,10 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -17,10 +15,9 @@ import (
 	"time"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
-
-// patience bounds every wait. Only a failure uses it up.
-const patience = 30 * time.Second
 
 var (
 	stallFlags = []string{"--grace", "300s", "--liveness", "/healthz", "--stall-timeout", "3s", "--dump-signal", "QUIT"}
@@ -34,9 +31,9 @@ var (
 func deadlock(ctx context.Context, out io.Writer, binary, app string) error {
 	fmt.Fprintf(out, "\n2/2  Deadlock it, bare and wrapped, and then send SIGTERM\n$ shutdownproxy run %s \\\n    %s -- %s\n\n",
 		strings.Join(stallFlags[:4], " "), strings.Join(stallFlags[4:], " "), app)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, testproc.Timeout)
 	defer cancel()
-	addresses, err := freeAddresses(4)
+	addresses, err := testport.Free(4)
 	if err != nil {
 		return err
 	}
@@ -45,14 +42,14 @@ func deadlock(ctx context.Context, out io.Writer, binary, app string) error {
 	if err != nil {
 		return err
 	}
-	defer bare.end(syscall.SIGKILL)
+	defer bare.Stop(syscall.SIGKILL)
 	wrapped, err := start(relayed, slices.Concat([]string{binary, "run"}, stallFlags,
 		[]string{"--listen", relayed, "--upstream", upstream, "--admin", admin, "--termination-log", os.DevNull, "--", app})...)
 	if err != nil {
 		return err
 	}
 	// A kill would orphan its app, which it ends by itself within seconds.
-	defer wrapped.end(syscall.SIGTERM)
+	defer wrapped.Stop(syscall.SIGTERM)
 
 	// An app that has never passed its probe is taken to be starting, not stuck.
 	for _, call := range []load.Call{
@@ -68,19 +65,19 @@ func deadlock(ctx context.Context, out io.Writer, binary, app string) error {
 		return err
 	}
 	select {
-	case <-wrapped.exited:
+	case <-wrapped.Exited():
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for the deadlocked app to go: %w", ctx.Err())
 	}
 	after := time.Since(signalled).Seconds()
 
 	select {
-	case <-bare.exited:
+	case <-bare.Exited():
 		return errors.New("the bare app has gone, so it was not deadlocked")
 	default:
 		fmt.Fprintf(out, "  bare     still there at %.1fs; a kubelet would wait the whole 300s\n", after)
 	}
-	log := wrapped.log.String()
+	log := wrapped.Output()
 	report, place := outcome.FindStringSubmatch(log), stuckHandler.FindStringSubmatch(log)
 	if report == nil || place == nil {
 		return fmt.Errorf("the wrapped app's log lacks its report or its stacks:\n%s", log)
@@ -90,49 +87,12 @@ func deadlock(ctx context.Context, out io.Writer, binary, app string) error {
 	return nil
 }
 
-type process struct {
-	*exec.Cmd
-	// log may be read once exited is closed.
-	log    bytes.Buffer
-	exited chan struct{}
-}
-
-func start(address string, command ...string) (*process, error) {
-	p := &process{Cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
+func start(address string, command ...string) (*testproc.Session, error) {
+	cmd := exec.Command(command[0], command[1:]...)
 	// Nothing is inherited, since any SHUTDOWNPROXY_ variable would be a flag.
-	p.Env = []string{"HOST=" + loopback, "PORT=" + strings.TrimPrefix(address, loopback+":")}
-	p.Stdout, p.Stderr = &p.log, &p.log
-	// In a group of its own, it does not take the user's Ctrl-C for the start of a drain.
-	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := p.Start(); err != nil {
-		return nil, err
-	}
-	go func() {
-		_ = p.Wait()
-		close(p.exited)
-	}()
-	return p, nil
-}
-
-func (p *process) end(sig syscall.Signal) {
-	_ = p.Process.Signal(sig)
-	select {
-	case <-p.exited:
-	case <-time.After(patience):
-		_ = p.Process.Kill()
-	}
-}
-
-func freeAddresses(count int) (addresses []string, err error) {
-	for range count {
-		listener, err := net.Listen("tcp", net.JoinHostPort(loopback, "0"))
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
-	}
-	return addresses, nil
+	cmd.Env = []string{"HOST=" + loopback, "PORT=" + testport.Port(address)}
+	// In a session of its own, it does not take the user's Ctrl-C for the start of a drain.
+	return testproc.Launch(cmd)
 }
 
 func awaitOK(ctx context.Context, call load.Call) error {

@@ -2,6 +2,8 @@
 package testport
 
 import (
+	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"strconv"
@@ -23,28 +25,56 @@ const (
 // in any process, pass it over because the UDP port of the same number is held as a lock.
 func Address(t testing.TB) string {
 	t.Helper()
+	address, lock, err := reserve()
+	require.NoError(t, err)
+	t.Cleanup(func() { lock.Close() })
+	return address
+}
+
+// Free returns distinct addresses to a program that is not a test, and does not keep them reserved.
+func Free(count int) (addresses []string, err error) {
+	for range count {
+		address, lock, err := reserve()
+		if err != nil {
+			return nil, err
+		}
+		defer lock.Close()
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
+}
+
+// Port returns the port of an address.
+func Port(address string) string {
+	_, port, _ := net.SplitHostPort(address)
+	return port
+}
+
+func reserve() (address string, lock io.Closer, err error) {
 	for range attempts {
 		port := firstPort + rand.IntN(portCount)
-		address := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
-		lock, err := net.ListenPacket("udp4", address)
-		if err != nil {
+		address = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
+		if lock, err = net.ListenPacket("udp4", address); err != nil {
 			continue
 		}
-		if canBind(t, port) {
-			t.Cleanup(func() { lock.Close() })
-			return address
+		if err = bind(port); err == nil {
+			return address, lock, nil
 		}
 		lock.Close()
 	}
-	require.FailNow(t, "no free port")
-	return ""
+	return "", nil, fmt.Errorf("no free port from %d to %d: %w", firstPort, firstPort+portCount-1, err)
 }
 
-// canBind does not listen: a parallel test's fork would inherit the listener, and block the port until its exec.
-func canBind(t testing.TB, port int) bool {
+// bind does not listen: a parallel test's fork would inherit the listener, and block the port until its exec.
+func bind(port int) error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
-	require.NoError(t, err)
+	if err != nil {
+		return err
+	}
 	defer unix.Close(fd)
-	require.NoError(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
-	return unix.Bind(fd, &unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
+	unix.CloseOnExec(fd)
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+		return err
+	}
+	return unix.Bind(fd, &unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}})
 }

@@ -33,7 +33,7 @@ func HTTP1Once(t testing.TB, router *Router) Caller { return httpCaller(t, route
 func HTTP2(t testing.TB, router *Router) Caller { return httpCaller(t, router, load.HTTP2) }
 
 func httpCaller(t testing.TB, router *Router, connections load.Connections) Caller {
-	client := load.NewClient(load.Network{Dial: router.dialHTTP}, connections)
+	client := load.NewClient(load.Network{Dial: router.HTTP.Dial}, connections)
 	t.Cleanup(client.Close)
 	return func(ctx context.Context, id string) (string, error) {
 		reply, err := client.Do(ctx, load.Call{Method: http.MethodPost, URL: "http://service/call", Body: []byte(id)})

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // Load is a load on the fleet's app, which ends with its test.
@@ -22,7 +22,7 @@ type Load struct {
 
 // NewLoad returns a load with no clients.
 func NewLoad(t testing.TB) *Load {
-	l := &Load{load.New(context.Background(), local.Patience), t}
+	l := &Load{load.New(context.Background(), testproc.Timeout), t}
 	t.Cleanup(l.Stop)
 	return l
 }

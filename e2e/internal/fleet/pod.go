@@ -20,6 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // Form is the way in which a pod uses shutdownproxy.
@@ -43,7 +45,7 @@ type Pod struct {
 	Endpoint
 	// Proxy is nil in a bare pod, and App under run.
 	Proxy *local.Proxy
-	App   *local.Process
+	App   *testproc.Process
 
 	t       testing.TB
 	ledger  string
@@ -53,8 +55,8 @@ type Pod struct {
 // StartPod returns once the pod is serving. The pod sets the config's Command and Upstream; a bare one uses only its Launcher.
 func StartPod(t testing.TB, form Form, config local.Config) *Pod {
 	t.Helper()
-	behind := Endpoint{HTTP: local.Address(t), GRPC: local.Address(t)}
-	p := &Pod{Name: "pod-" + local.Port(behind.HTTP), Form: form, Endpoint: behind, t: t, ledger: filepath.Join(t.TempDir(), "ledger")}
+	behind := Endpoint{HTTP: testport.Address(t), GRPC: testport.Address(t)}
+	p := &Pod{Name: "pod-" + testport.Port(behind.HTTP), Form: form, Endpoint: behind, t: t, ledger: filepath.Join(t.TempDir(), "ledger")}
 	// This runs after the processes have been killed, which ends any hook.
 	t.Cleanup(p.kubelet.Wait)
 	if command := appCommand(p.Name, p.ledger, behind); form == Run {
@@ -63,21 +65,21 @@ func StartPod(t testing.TB, form Form, config local.Config) *Pod {
 		if form == Bare {
 			command = slices.Concat(config.Launcher, command)
 		}
-		p.App = local.StartProcess(t, exec.Command(command[0], command[1:]...))
+		p.App = testproc.Start(t, exec.Command(command[0], command[1:]...))
 		p.App.AwaitOutput(appReady)
 	}
 	if form == Bare {
 		return p
 	}
-	second := []string{"--watch", local.Port(behind.GRPC)}
+	second := []string{"--watch", testport.Port(behind.GRPC)}
 	if !config.Watch {
-		p.GRPC = local.Address(t)
+		p.GRPC = testport.Address(t)
 		second = []string{"--route", p.GRPC + "=" + behind.GRPC}
 	}
 	config.Upstream, config.Flags = behind.HTTP, slices.Concat(second, config.Flags)
 	p.Proxy = local.Start(t, config)
 	p.HTTP = p.Proxy.Listen
-	p.Proxy.Await("its ports", func() bool { return accepts(p.HTTP) && accepts(p.GRPC) })
+	p.Proxy.Await("its ports", func() bool { return testproc.Accepts(p.HTTP) && testproc.Accepts(p.GRPC) })
 	p.Proxy.AwaitPhase("serving")
 	return p
 }
@@ -96,7 +98,7 @@ func (p *Pod) Terminate() {
 	}
 }
 
-func (p *Pod) stopContainer(hook string, container *local.Process) {
+func (p *Pod) stopContainer(hook string, container *testproc.Process) {
 	if err := CallHook(p.Proxy, hook); err != nil {
 		p.t.Errorf("%s: a hook was not answered: %v", p.Name, err)
 	}
@@ -109,19 +111,8 @@ func (p *Pod) stopContainer(hook string, container *local.Process) {
 
 // CallHook calls a preStop hook, and returns when it does.
 func CallHook(proxy *local.Proxy, hook string) error {
-	request, err := http.NewRequest(http.MethodGet, "http://"+proxy.Admin+hook, nil)
-	if err != nil {
-		return err
-	}
-	request.Header.Set("X-Shutdown-Token", local.HookToken)
-	client := http.Client{Timeout: local.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", hook, response.Status)
+	if status, body := testproc.Fetch(http.MethodGet, proxy.Admin, hook, "X-Shutdown-Token", local.HookToken); status != http.StatusOK {
+		return fmt.Errorf("%s: %d %s", hook, status, body)
 	}
 	return nil
 }

@@ -3,40 +3,22 @@ package fleet
 import (
 	"context"
 	"net"
-	"sync/atomic"
-	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
-// Router says where new connections go. As with a Service, those already made stay where they are.
-type Router struct {
-	target atomic.Pointer[Endpoint]
-}
+// Router stands for a Service with both of a pod's ports.
+type Router struct{ HTTP, GRPC *load.Router }
 
 // NewRouter returns a router to an endpoint.
-func NewRouter(to Endpoint) *Router {
-	r := new(Router)
-	r.Route(to)
-	return r
-}
+func NewRouter(to Endpoint) *Router { return &Router{load.NewRouter(to.HTTP), load.NewRouter(to.GRPC)} }
 
 // Route sends new connections to another endpoint.
-func (r *Router) Route(to Endpoint) { r.target.Store(&to) }
-
-// Target returns the present endpoint.
-func (r *Router) Target() Endpoint { return *r.target.Load() }
-
-func (r *Router) dialHTTP(ctx context.Context, network, _ string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, network, r.Target().HTTP)
+func (r *Router) Route(to Endpoint) {
+	r.HTTP.Route(to.HTTP)
+	r.GRPC.Route(to.GRPC)
 }
 
-func (r *Router) dialGRPC(ctx context.Context, _ string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", r.Target().GRPC)
-}
-
-func accepts(address string) bool {
-	conn, err := net.DialTimeout("tcp", address, time.Second)
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil
+func (r *Router) dialGRPC(ctx context.Context, target string) (net.Conn, error) {
+	return r.GRPC.Dial(ctx, "tcp", target)
 }

@@ -16,7 +16,7 @@ import (
 // AddWebSocket starts a client that sends a message each period, and connects again when its socket ends.
 func (l *Load) AddWebSocket(router *Router, period time.Duration) {
 	l.AddSocket("", period, load.Socket{
-		Network: load.Network{Dial: router.dialHTTP}, URL: "ws://service/socket", PodHeader: podHeader,
+		Network: load.Network{Dial: router.HTTP.Dial}, URL: "ws://service/socket", PodHeader: podHeader,
 		CheckEcho: func(id string, echo []byte) error {
 			_, err := podOf(string(echo), id)
 			return err

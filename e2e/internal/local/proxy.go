@@ -1,20 +1,28 @@
+// Package local runs the real shutdownproxy binary on this machine's loopback. It needs Linux.
+//
+//	upstream := testport.Address(t)
+//	proxy := local.Start(t, local.Config{Upstream: upstream, Command: []string{"./app", "-listen", upstream}})
+//	proxy.AwaitPhase("serving")
+//	// Send requests to proxy.Listen.
+//	proxy.Signal(syscall.SIGTERM)
+//	report := proxy.Report()
 package local
 
 import (
 	"cmp"
 	"encoding/json"
-	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 // HookToken is the token of a sidecar's hooks.
@@ -39,7 +47,7 @@ type Config struct {
 
 // Proxy is a running shutdownproxy.
 type Proxy struct {
-	*Process
+	*testproc.Process
 	// Listen, Upstream and Admin are loopback addresses.
 	Listen, Upstream, Admin string
 }
@@ -47,15 +55,15 @@ type Proxy struct {
 // Start starts shutdownproxy on free ports, and does not wait for it.
 func Start(t testing.TB, config Config) *Proxy {
 	t.Helper()
-	p := &Proxy{Listen: Address(t), Upstream: cmp.Or(config.Upstream, Address(t)), Admin: Address(t)}
+	p := &Proxy{Listen: testport.Address(t), Upstream: cmp.Or(config.Upstream, testport.Address(t)), Admin: testport.Address(t)}
 	form, rest := "run", append([]string{"--"}, config.Command...)
 	if len(config.Command) == 0 {
 		form, rest = "sidecar", []string{"--hook-token", HookToken}
 	}
 	ports := []string{"--listen", p.Listen, "--upstream", p.Upstream}
 	if config.Watch {
-		p.Listen, ports = p.Upstream, []string{"--watch", Port(p.Upstream)}
-		config.Env = append(slices.Clone(config.Env), "PORT="+Port(p.Upstream))
+		p.Listen, ports = p.Upstream, []string{"--watch", testport.Port(p.Upstream)}
+		config.Env = append(slices.Clone(config.Env), "PORT="+testport.Port(p.Upstream))
 	}
 	words := slices.Concat(config.Launcher, []string{
 		product.Binary(t), form, "--admin", p.Admin,
@@ -64,24 +72,13 @@ func Start(t testing.TB, config Config) *Proxy {
 	}, ports, config.Flags, rest)
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Dir, cmd.Env = config.Dir, append(os.Environ(), config.Env...)
-	p.Process = StartProcess(t, cmd)
+	p.Process = testproc.Start(t, cmd)
 	return p
 }
 
-var adminClient = http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-
 // Get fetches a route of the admin port. The status is 0 if there was no answer.
 func (p *Proxy) Get(route string) (status int, body string) {
-	response, err := adminClient.Get("http://" + p.Admin + route)
-	if err != nil {
-		return 0, err.Error()
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if err != nil {
-		return 0, err.Error()
-	}
-	return response.StatusCode, string(text)
+	return testproc.Fetch(http.MethodGet, p.Admin, route)
 }
 
 // Status is the answer of /status.
@@ -94,21 +91,21 @@ type Status struct {
 
 // Status is empty while the admin port does not answer.
 func (p *Proxy) Status() (status Status) {
-	p.t.Helper()
+	p.T.Helper()
 	if code, body := p.Get("/status"); code == http.StatusOK {
-		require.NoError(p.t, json.Unmarshal([]byte(body), &status))
+		require.NoError(p.T, json.Unmarshal([]byte(body), &status))
 	}
 	return status
 }
 
 // AwaitPhase waits until a phase has been reached or passed.
 func (p *Proxy) AwaitPhase(phase string) {
-	p.t.Helper()
+	p.T.Helper()
 	phases := []string{"starting", "serving", "draining", "stopping", "stopped"}
 	wanted := slices.Index(phases, phase)
-	require.GreaterOrEqual(p.t, wanted, 0, "%q is not a phase", phase)
+	require.GreaterOrEqual(p.T, wanted, 0, "%q is not a phase", phase)
 	p.Await("the phase "+phase, func() bool {
-		return slices.Index(phases, p.Status().Phase) >= wanted || p.hasExited() && p.Record(phase) != nil
+		return slices.Index(phases, p.Status().Phase) >= wanted || p.HasExited() && p.Record(phase) != nil
 	})
 }
 
@@ -148,9 +145,9 @@ type Report struct {
 
 // Report waits for the shutdown report.
 func (p *Proxy) Report() (report Report) {
-	p.t.Helper()
+	p.T.Helper()
 	const message = "shutdown report"
 	p.Await("its report", func() bool { return p.Record(message) != nil })
-	require.NoError(p.t, json.Unmarshal(p.Record(message), &report))
+	require.NoError(p.T, json.Unmarshal(p.Record(message), &report))
 	return report
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
 // deleteUnderLoad deletes the pod under one slow request, four keep-alive clients, and probes that never stop.
@@ -141,7 +141,7 @@ func TestEnvoysDefaultDrainTimeGetsAWarning(t *testing.T) {
 }
 
 func TestABadAdminURLIsRefusedAtStartUp(t *testing.T) {
-	cmd := exec.CommandContext(t.Context(), product.Binary(t), "sidecar", "--admin="+local.Address(t), "--hook-token=none", "--envoy-admin=127.0.0.1:9901")
+	cmd := exec.CommandContext(t.Context(), product.Binary(t), "sidecar", "--admin="+testport.Address(t), "--hook-token=none", "--envoy-admin=127.0.0.1:9901")
 	output, err := cmd.CombinedOutput()
 	require.Error(t, err)
 	assert.Equal(t, 2, cmd.ProcessState.ExitCode())

@@ -20,8 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 var (
@@ -32,9 +33,9 @@ var (
 type record = map[string]any
 
 // process is a container's process, whose log is lines of JSON.
-type process struct{ *local.Process }
+type process struct{ *testproc.Process }
 
-func start(t *testing.T, cmd *exec.Cmd) *process { return &process{local.StartProcess(t, cmd)} }
+func start(t *testing.T, cmd *exec.Cmd) *process { return &process{testproc.Start(t, cmd)} }
 
 // stop returns the exit code.
 func (p *process) stop() int {
@@ -130,7 +131,7 @@ func startPod(t *testing.T, bootstrap string, envoyArgs ...string) *pod {
 func (p *pod) startSidecar(args ...string) {
 	p.t.Helper()
 	binary := product.Binary(p.t)
-	admin := local.Address(p.t)
+	admin := testport.Address(p.t)
 	p.admin = "http://" + admin
 	cmd := exec.Command(binary, slices.Concat(p.containers["shutdownproxy"].Args,
 		[]string{"--admin=" + admin, "--termination-log=" + os.DevNull, "--envoy-admin=" + p.envoyAdmin}, args)...)
@@ -188,5 +189,5 @@ func send(t *testing.T, method, url string) int {
 
 func awaitStatus(t *testing.T, url string, status int) {
 	t.Helper()
-	require.Eventually(t, func() bool { return send(t, http.MethodGet, url) == status }, local.Patience, 20*time.Millisecond, "%d from %s", status, url)
+	require.Eventually(t, func() bool { return send(t, http.MethodGet, url) == status }, testproc.Timeout, 20*time.Millisecond, "%d from %s", status, url)
 }

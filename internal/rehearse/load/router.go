@@ -19,7 +19,10 @@ func NewRouter(address string) *Router {
 // Route sends new connections to another address.
 func (r *Router) Route(address string) { r.address.Store(&address) }
 
+// Address says where a new connection would go.
+func (r *Router) Address() string { return *r.address.Load() }
+
 // Dial connects to the present address, whichever was asked for.
 func (r *Router) Dial(ctx context.Context, network, _ string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, network, *r.address.Load())
+	return new(net.Dialer).DialContext(ctx, network, r.Address())
 }
