@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
@@ -20,6 +21,6 @@ func TestWhatAProcessLeavesBehindIsNamedAndKilled(t *testing.T) {
 
 func TestAWaitEndsWithTheProcessAndItsOutputIsKept(t *testing.T) {
 	process := testproc.Start(t, exec.Command("sh", "-c", "echo out; echo err >&2"))
-	assert.ErrorContains(t, process.Until("nothing", func() bool { return false }), "ended during the wait for nothing")
+	require.ErrorContains(t, process.Until("nothing", func() bool { return false }), "ended during the wait for nothing")
 	assert.Equal(t, "out\nerr\n", process.Output())
 }
