@@ -1,4 +1,4 @@
-// Command controller wires new pods with shutdownproxy, and keeps their reports. charts/shutdownproxy installs it.
+// Command controller injects shutdownproxy into new pods, and keeps their reports. charts/shutdownproxy installs it.
 package main
 
 import (
@@ -37,7 +37,7 @@ import (
 const (
 	webhookPort                   = 9443
 	metricsAddress, healthAddress = ":8080", ":8081"
-	// The API server goes on calling a replica for a moment after its deletion, and a call that fails leaves a pod unwired.
+	// The API server goes on calling a replica for a moment after its deletion, and a call that fails leaves a pod without it.
 	linger = 5 * time.Second
 )
 
@@ -131,7 +131,7 @@ func assemble(ctx context.Context, m manager.Manager, s settings, keeper *certif
 	})
 	findMissed := manager.RunnableFunc(func(ctx context.Context) error {
 		if _, err := pods.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: func(added any) {
-			if pod := added.(*corev1.Pod); !collect.Wired(pod) {
+			if pod := added.(*corev1.Pod); !collect.Injected(pod) {
 				audit.Consider(pod)
 			}
 		}}); err != nil {

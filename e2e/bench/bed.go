@@ -80,7 +80,7 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) ([]figure, e
 	if err != nil {
 		return nil, err
 	}
-	command, err := c.command(wiring{listen: addresses[0], admin: addresses[1], backend: backend, http2: w.http2, folder: b.folder})
+	command, err := c.command(endpoints{listen: addresses[0], admin: addresses[1], backend: backend, http2: w.http2, folder: b.folder})
 	if err != nil {
 		return nil, err
 	}

@@ -19,8 +19,8 @@ const (
 	reverseProxyCommand    = "reverse-proxy"
 )
 
-// wiring is where a contender listens and what it forwards to.
-type wiring struct {
+// endpoints is where a contender listens and what it forwards to.
+type endpoints struct {
 	listen, admin, backend string
 	http2                  bool
 	folder                 string
@@ -31,7 +31,7 @@ type contender struct {
 	// binary is set for a build of shutdownproxy.
 	binary string
 	// command is nil for no proxy.
-	command func(wiring) ([]string, error)
+	command func(endpoints) ([]string, error)
 }
 
 func contenders(binaries []string, peers *regexp.Regexp) (all []contender) {
@@ -41,12 +41,12 @@ func contenders(binaries []string, peers *regexp.Regexp) (all []contender) {
 		if len(binaries) > 1 {
 			name = binary
 		}
-		all = append(all, contender{name: name, binary: binary, command: func(w wiring) ([]string, error) {
+		all = append(all, contender{name: name, binary: binary, command: func(w endpoints) ([]string, error) {
 			return []string{binary, "sidecar", "--hook-token", "none", "--listen", w.listen, "--upstream", w.backend, "--admin", w.admin}, nil
 		}})
 	}
 	all = append(all, contender{name: haproxy, command: haproxyCommand})
-	for _, c := range []contender{{name: nginx, command: nginxProxyCommand}, {name: "ReverseProxy", command: func(w wiring) ([]string, error) {
+	for _, c := range []contender{{name: nginx, command: nginxProxyCommand}, {name: "ReverseProxy", command: func(w endpoints) ([]string, error) {
 		self, err := os.Executable()
 		return []string{self, reverseProxyCommand, w.listen, w.backend, fmt.Sprint(w.http2)}, err
 	}}} {
@@ -59,7 +59,7 @@ func contenders(binaries []string, peers *regexp.Regexp) (all []contender) {
 
 // The peers log nothing and keep their connections to the backend, as someone who cared for speed would set them up.
 
-func haproxyCommand(w wiring) ([]string, error) {
+func haproxyCommand(w endpoints) ([]string, error) {
 	protocol := ""
 	if w.http2 {
 		protocol = "proto h2"
@@ -81,7 +81,7 @@ listen relay
 `, w.listen, w.backend, protocol), 0o600)
 }
 
-func nginxProxyCommand(w wiring) ([]string, error) {
+func nginxProxyCommand(w endpoints) ([]string, error) {
 	protocol, pass := "", `proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_max_temp_file_size 0;`
 	if w.http2 {
 		protocol, pass = "http2", "grpc_pass app;"

@@ -59,7 +59,7 @@ func run(ctx context.Context, binaries []string, rounds int, duration time.Durat
 	defer b.close()
 	field := contenders(binaries, wantedPeers)
 
-	// This comes first because the rest fill the kernel's table with closed connections, which a watch's look has to pass over.
+	// This comes first because the rest fill the kernel's table with closed connections, which a watch's poll has to pass over.
 	if wantedWork.MatchString("idle") {
 		if err := measureIdle(ctx, os.Stdout, field, rounds); err != nil {
 			return err

@@ -17,7 +17,7 @@ import (
 
 const (
 	watchedConnections = 10_000
-	// By now a watch has had a look at the load, and chosen how closely to follow it.
+	// By now a watch has polled the load, and chosen how closely to follow it.
 	watchWarmUp = 2 * time.Second
 )
 

@@ -110,10 +110,10 @@ func TestWhatInjectWritesWorksUnderBothKindsOfProxy(t *testing.T) {
 		printed, err := cmd.Output()
 		return string(printed), err
 	}
-	wire := func(manifest string) string {
-		wired, err := run(manifest, "inject", "--strict", "--image=shutdownproxy", "--hook-token=kept")
+	inject := func(manifest string) string {
+		injected, err := run(manifest, "inject", "--strict", "--image=shutdownproxy", "--hook-token=kept")
 		require.NoError(t, err)
-		return wired
+		return injected
 	}
 	istio := injector(t)
 
@@ -122,8 +122,8 @@ func TestWhatInjectWritesWorksUnderBothKindsOfProxy(t *testing.T) {
 			if features.EnableNativeSidecars = features.NativeSidecarModeDisabled; native {
 				features.EnableNativeSidecars = features.NativeSidecarModeEnabled
 			}
-			wired := wire(fmt.Sprintf(pod, shown))
-			p := istio(wired)
+			injected := inject(fmt.Sprintf(pod, shown))
+			p := istio(injected)
 			proxy, app := inject.FindSidecar(p), inject.FindContainerFromPod("web", p)
 			require.Equal(t, native, proxy.RestartPolicy != nil)
 			assert.False(t, neverStarts(p))
@@ -144,10 +144,10 @@ func TestWhatInjectWritesWorksUnderBothKindsOfProxy(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, 30*time.Second, proxyConfig.GetTerminationDrainDuration().AsDuration())
 
-			assert.False(t, neverStarts(istio(wire(fmt.Sprintf(pod, "")))), "where only the namespace shows the mesh")
-			assert.Contains(t, exemptPorts(decode(t, wire(encode(t, istio(fmt.Sprintf(pod, shown)))))), "9740", "where Istio has had the pod first")
+			assert.False(t, neverStarts(istio(inject(fmt.Sprintf(pod, "")))), "where only the namespace shows the mesh")
+			assert.Contains(t, exemptPorts(decode(t, inject(encode(t, istio(fmt.Sprintf(pod, shown)))))), "9740", "where Istio has had the pod first")
 
-			gated := strings.Replace(wired, "restartPolicy: Always", "restartPolicy: Always\n      startupProbe: {httpGet: {path: /ping, port: 9740}}", 1)
+			gated := strings.Replace(injected, "restartPolicy: Always", "restartPolicy: Always\n      startupProbe: {httpGet: {path: /ping, port: 9740}}", 1)
 			assert.Equal(t, !native, neverStarts(istio(gated)), "a startup probe shows the hazard")
 			found, err := run(gated, "check")
 			require.Error(t, err)

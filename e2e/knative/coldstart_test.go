@@ -49,7 +49,7 @@ func TestAColdStartTakesUnder100MillisecondsMore(t *testing.T) {
 		s.apply(t, "cpu: 10m", "cpu: 100m", "command:\n", "command:\n            - /stopwatch\n", "- /app #", fmt.Sprintf("- /app\n            - -start-delay=%v #", startDelay))
 		return &coldStarts{service: s}
 	}
-	// The relay looks for a slow app less often.
+	// The relay polls a slow app less often.
 	quick, slow := []*coldStarts{start(alone, 0), start(relay, 0), start(watch, 0), start(copied, 0)}, []*coldStarts{start(alone, time.Second), start(relay, time.Second)}
 	all := slices.Concat(quick, slow)
 	for round := range rounds {

@@ -39,8 +39,8 @@ func TestOnASaturatedNodeTheExamplesCPURequestKeepsLivenessPassing(t *testing.T)
 		return s
 	}
 	// These must not be restarted while they are measured.
-	patient := []string{"failureThreshold: 3", "failureThreshold: 100"}
-	services := []*service{start("alone-unstated", alone, "0", patient...), start("wrapper-unstated", wrapper, "0", patient...), start("wrapper-100m", wrapper, "100m")}
+	lenient := []string{"failureThreshold: 3", "failureThreshold: 100"}
+	services := []*service{start("alone-unstated", alone, "0", lenient...), start("wrapper-unstated", wrapper, "0", lenient...), start("wrapper-100m", wrapper, "100m")}
 	for _, s := range services {
 		s.awaitServing(1)
 	}

@@ -32,7 +32,7 @@ func TestASlowStartingReplacementIsLeftAlone(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
 	forEachExample(t, []example{asSidecar, asWrapper}, func(t *testing.T, e example) {
-		// Longer than the stall timeout and the liveness probe's patience.
+		// Longer than the stall timeout and the liveness probe's failure threshold.
 		p := startLonePod(t, e, withGrace("300", withAppField("args: [-start-delay=12s]"))...)
 		assert.Greater(t, p.deadlockAndRecover(), 12*time.Second)
 		p.assertOneRestartThenACleanDeletion()

@@ -57,7 +57,7 @@ func BenchmarkStart(b *testing.B) {
 			if forms[i].inject != nil {
 				manifest = pipeThrough(b, manifest, append([]string{"inject", "--image", cluster.ProductImage(b)}, forms[i].inject...)...)
 			}
-			// The kubelet looks at containers once a second. Without this, each pod would be made just after a look.
+			// The kubelet polls containers once a second. Without this, each pod would be made just after a poll.
 			time.Sleep(time.Second * time.Duration(round) / rounds)
 			n.Apply(manifest)
 			created := time.Now()

@@ -30,7 +30,7 @@ func TestWithoutShutdownproxyH2loadLosesRequestsThatItStarted(t *testing.T) {
 	assert.Greater(t, result.started, result.succeeded)
 }
 
-// h2loadResult has h2load's own figures, and the app's. h2load's "failed" includes all that it never started.
+// h2loadResult has h2load's own counters, and the app's. h2load's "failed" includes all that it never started.
 type h2loadResult struct{ started, succeeded, executed int }
 
 func terminateUnderH2load(t *testing.T, form fleet.Form) (result h2loadResult) {

@@ -23,7 +23,7 @@ spec:
     spec: {containers: [{name: worker, image: worker}]}
 `
 
-func TestHelmAndKustomizeWireAChartsServerAndNothingElse(t *testing.T) {
+func TestHelmAndKustomizeInjectAChartsServerAndNothingElse(t *testing.T) {
 	t.Parallel()
 	user := renderer.NewUser(t)
 	folder := user.Chart()

@@ -147,7 +147,7 @@ type termination struct {
 	signalled, seenDraining time.Time
 }
 
-// clientCounts are the clients' own figures for one pod.
+// clientCounts are the clients' own counters for one pod.
 type clientCounts struct{ requests, surelyAfter, maybeAfter, streams int }
 
 func (e termination) count(events []load.Event) (c clientCounts) {

@@ -1,5 +1,5 @@
 # Alert rules for shutdownproxy's controller, whose metrics outlive the pods: see docs/controller.md.
-# Every replica gives the same figures for a workload, hence max and not sum.
+# Every replica gives the same counts for a workload, hence max and not sum.
 groups:
   - name: shutdownproxy-controller
     rules:

@@ -47,13 +47,13 @@ tests:
       - {alertname: ShutdownproxyPodsNotWired, eval_time: 4m}
       - alertname: ShutdownproxyPodsNotWired
         eval_time: 6m
-        exp_alerts: &unwired
+        exp_alerts: &missed
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Pods that should have shutdownproxy run without it
               description: kubectl get events -A --field-selector reason=NotWired says which, and why.
       - {alertname: ShutdownproxyPodsNotWired, eval_time: 25m}
-      - {alertname: ShutdownproxyPodsNotWired, eval_time: 33m, exp_alerts: *unwired}
+      - {alertname: ShutdownproxyPodsNotWired, eval_time: 33m, exp_alerts: *missed}
 
   - name: the loss of both replicas fires, and that of one does not
     interval: 1m

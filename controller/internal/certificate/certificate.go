@@ -26,7 +26,7 @@ const (
 	lifetime, renewBefore = 365 * 24 * time.Hour, 120 * 24 * time.Hour
 	// The API server's clock may be behind ours.
 	backdating = time.Hour
-	// A look repairs a bundle that an upgrade has emptied. They are two small reads.
+	// A poll repairs a bundle that an upgrade has emptied. It is two small reads.
 	period, retryPeriod = 15 * time.Second, time.Second
 	// bundleKey has the present certificate and the one before, which another replica may still serve.
 	bundleKey = "ca.crt"
@@ -102,7 +102,7 @@ func (k *Keeper) sync(ctx context.Context, now time.Time) error {
 	if slices.ContainsFunc(before.Webhooks, func(w admissionregistrationv1.MutatingWebhook) bool {
 		return !bytes.Equal(w.ClientConfig.CABundle, secret.Data[bundleKey])
 	}) {
-		// The API server needs a moment to trust the new certificate, so an old one serves until the next look.
+		// The API server needs a moment to trust the new certificate, so an old one serves until the next poll.
 		if err := k.Writer.Patch(ctx, &webhooks, client.StrategicMergeFrom(before, client.MergeFromWithOptimisticLock{})); err != nil || k.current.Load() != nil {
 			return err
 		}

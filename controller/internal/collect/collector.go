@@ -45,7 +45,7 @@ type Collector struct {
 
 	mu      sync.Mutex
 	leading bool
-	pods    map[string]*sighting // the wired ones, by digest
+	pods    map[string]*sighting // the injected ones, by digest
 	// pending has what is not known to be written. An owner with no endings only needs its record to exist.
 	pending map[workload.Owner][]ending
 	swept   time.Time
@@ -95,7 +95,7 @@ func (c *Collector) see(pod *corev1.Pod, gone bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s, known := c.pods[digest]
-	if !known && !Wired(pod) {
+	if !known && !Injected(pod) {
 		return
 	}
 	if !known {

@@ -126,7 +126,7 @@ func TestEachEndIsCountedOnceAsWhatItWas(t *testing.T) {
 func TestAWrapperThatNoManifestShowsIsFoundByItsReport(t *testing.T) {
 	pod := newPod("web-0")
 	pod.Spec.Containers[sidecar] = corev1.Container{Name: "other"}
-	assert.False(t, Wired(pod.seen()))
+	assert.False(t, Injected(pod.seen()))
 	found := endings(pod.end(app, 137, line("stalled", "")).restart(app).seen(), time.Now())
 	require.Len(t, found, 1)
 	assert.Equal(t, drain.OutcomeStalled, found[0].Outcome)

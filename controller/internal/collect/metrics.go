@@ -11,7 +11,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/api"
 )
 
-const scrapePatience = 2 * time.Second
+const scrapeTimeout = 2 * time.Second
 
 // Metrics are read from the records at each scrape, so every replica gives the same ones, and no restart resets them.
 func Metrics(cached client.Reader) prometheus.Collector {
@@ -40,7 +40,7 @@ func (m metrics) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (m metrics) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	var records api.DrainReportList
 	if err := m.cached.List(ctx, &records); err != nil {

@@ -68,11 +68,11 @@ func findContainers(pod *corev1.Pod, statuses []corev1.ContainerStatus) (proxy, 
 		Spec:       corev1.PodSpec{Containers: pod.Spec.Containers, InitContainers: pod.Spec.InitContainers},
 	})
 	if w, err := manifest.ForPod(text); err == nil {
-		if wired := manifest.FindWiring(w); wired != nil {
-			if c, found := wired.App(w); found && !wired.Wrapper {
+		if found := manifest.FindWiring(w); found != nil {
+			if c, ok := found.App(w); ok && !found.Wrapper {
 				app = c.Name()
 			}
-			return wired.Container.Name(), app
+			return found.Container.Name(), app
 		}
 	}
 	// A wrapper in an image's own entrypoint shows only by its report.
@@ -86,8 +86,8 @@ func findContainers(pod *corev1.Pod, statuses []corev1.ContainerStatus) (proxy, 
 	return "", ""
 }
 
-// Wired reports whether a trimmed pod runs shutdownproxy.
-func Wired(pod *corev1.Pod) bool { return pod.Annotations[proxyKey] != "" }
+// Injected reports whether a trimmed pod runs shutdownproxy.
+func Injected(pod *corev1.Pod) bool { return pod.Annotations[proxyKey] != "" }
 
 // ending is a shutdown as it was seen.
 type ending struct {

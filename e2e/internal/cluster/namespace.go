@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// patience bounds every wait. Only a failing test uses it up.
-const patience = 2 * time.Minute
+// waitTimeout bounds every wait. Only a failing test uses it up.
+const waitTimeout = 2 * time.Minute
 
 // A Namespace belongs to one test, whose goroutine calls its methods. They fail the test on any error.
 type Namespace struct {

@@ -86,7 +86,7 @@ func (s *stream[T]) snapshot() (items []T, changed <-chan struct{}, ended error)
 // await returns the items so far as soon as they satisfy done. A nil done waits for the command's success.
 func (s *stream[T]) await(what string, done func([]T) bool) []T {
 	s.t.Helper()
-	timeout := time.After(patience)
+	timeout := time.After(waitTimeout)
 	for {
 		items, changed, ended := s.snapshot()
 		if done != nil && done(items) || done == nil && errors.Is(ended, errFinished) {
@@ -96,7 +96,7 @@ func (s *stream[T]) await(what string, done func([]T) bool) []T {
 		select {
 		case <-changed:
 		case <-timeout:
-			s.t.Fatalf("waited %s for %s", patience, what)
+			s.t.Fatalf("waited %s for %s", waitTimeout, what)
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-const lookEvery = 2 * time.Millisecond
+const pollPeriod = 2 * time.Millisecond
 
 func main() {
 	signals := make(chan os.Signal, 1)
@@ -26,7 +26,7 @@ func main() {
 	}
 	go func() {
 		for !answers() {
-			time.Sleep(lookEvery)
+			time.Sleep(pollPeriod)
 		}
 		slog.New(slog.NewJSONHandler(os.Stdout, nil)).Info("first answer", "seconds", time.Since(began).Seconds())
 		_ = command.Process.Signal(<-signals) // It may have ended.

@@ -35,7 +35,7 @@ func TestOneInstallAndOneLabel(t *testing.T) {
 		{"an annotation and a named port get a relay", false, relayedRollout},
 		{"without the label a rollout loses requests", false, unprotectedRollout},
 		{"forged messages harm nothing", false, forgeries},
-		{"a pod that cannot be wired starts as it was written", false, refusals},
+		{"a pod that cannot be injected starts as it was written", false, refusals},
 		{"it has no rights beyond its job", false, rights},
 	} {
 		t.Run(each.name, func(t *testing.T) {
@@ -100,7 +100,7 @@ func relayedRollout(t *testing.T, _ *controller) {
 	assert.Eventually(t, func() bool {
 		left, err := a.Try("", "get", "drainreports", "-o", "name")
 		return err == nil && left == ""
-	}, patience, glance, "the record must go with its workload")
+	}, waitTimeout, pollPeriod, "the record must go with its workload")
 }
 
 // ownReport is what a pod that has gone said of itself.
@@ -246,6 +246,6 @@ func rights(t *testing.T, c *controller) {
 		}
 	}
 	own := cluster.Replace(t, lonePod, `"name": "lone"`, `"name": "lone", "labels": {"app.kubernetes.io/name": "`+name+`"}`)
-	assert.True(t, wires(c.Namespace, lonePod))
-	assert.False(t, wires(c.Namespace, own))
+	assert.True(t, injects(c.Namespace, lonePod))
+	assert.False(t, injects(c.Namespace, own))
 }

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	name             = "shutdownproxy-controller"
-	patience, glance = 2 * time.Minute, 500 * time.Millisecond
+	name                    = "shutdownproxy-controller"
+	waitTimeout, pollPeriod = 2 * time.Minute, 500 * time.Millisecond
 )
 
 func TestMain(m *testing.M) { os.Exit(cluster.Main(m)) }
@@ -52,8 +52,8 @@ const lonePod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lone"
 "spec": {"containers": [{"name": "app", "image": "app", "securityContext": {"runAsNonRoot": true, "allowPrivilegeEscalation": false,
 "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}}]}}`
 
-// wires tells whether the API server would give shutdownproxy to a pod that it is sent now.
-func wires(ns *cluster.Namespace, pod string) bool {
+// injects tells whether the API server would give shutdownproxy to a pod that it is sent now.
+func injects(ns *cluster.Namespace, pod string) bool {
 	stored, err := ns.Try(pod, "create", "--dry-run=server", "--validate=false", "-o", "json", "-f", "-")
 	return err == nil && strings.Contains(stored, "shutdownproxy/restore")
 }
@@ -62,7 +62,7 @@ func (c *controller) awaitServing() {
 	c.t.Helper()
 	c.AwaitReady(name, 2)
 	enable(c.Namespace)
-	require.Eventually(c.t, func() bool { return wires(c.Namespace, lonePod) }, patience, glance, "the webhook never answered")
+	require.Eventually(c.t, func() bool { return injects(c.Namespace, lonePod) }, waitTimeout, pollPeriod, "the webhook never answered")
 }
 
 func enable(ns *cluster.Namespace) {
@@ -149,7 +149,7 @@ func (a app) awaitRecord(deployment string, shutdowns int) record {
 		require.NoError(t, err)
 		require.NoError(t, json.Unmarshal([]byte(text), &found))
 		require.Equal(t, shutdowns, found.Status.Shutdowns, text)
-	}, patience, glance)
+	}, waitTimeout, pollPeriod)
 	return found.Status
 }
 
@@ -162,7 +162,7 @@ func (a app) awaitWarnings(reason string) (messages []string) {
 		require.NoError(t, err)
 		require.NotEmpty(t, text)
 		messages = strings.Split(strings.TrimSpace(text), "\n")
-	}, patience, glance)
+	}, waitTimeout, pollPeriod)
 	return messages
 }
 
@@ -177,5 +177,5 @@ func (a app) awaitMetric(c *controller, metric, labels string, want float64) {
 		for _, scrape := range scrapes {
 			assert.InDelta(t, want, sample(scrape, series), 0, series)
 		}
-	}, patience, glance)
+	}, waitTimeout, pollPeriod)
 }

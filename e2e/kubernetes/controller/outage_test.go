@@ -35,15 +35,15 @@ func TestTheControllerCanFailAndLeave(t *testing.T) {
 	t.Log("with no replica, pods start as they were written")
 	a.AwaitReady("web", 1)
 	c.Kubectl("delete", "pods", "--all", "--grace-period=1")
-	unwired := a.Roll("web").New[0]
-	assert.Empty(t, a.sidecarArgs(unwired))
+	missed := a.Roll("web").New[0]
+	assert.Empty(t, a.sidecarArgs(missed))
 
 	t.Log("once it is back, it says so, and counts nothing twice")
 	c.Kubectl("delete", "resourcequota", "none")
 	c.Kubectl("rollout", "restart", "deployment", name)
 	c.Kubectl("rollout", "status", "deployment", name)
 	c.awaitServing()
-	assert.Contains(t, strings.Join(a.awaitWarnings("NotWired"), "\n"), unwired.Name())
+	assert.Contains(t, strings.Join(a.awaitWarnings("NotWired"), "\n"), missed.Name())
 	crashed.Delete(restarted.Name())
 	assert.Equal(t, map[string]int{"stalled": 1, "clean": 1}, crashed.awaitRecord("web", 2).Outcomes)
 	assert.Len(t, crashed.awaitWarnings("ShutdownNotClean"), 1)
@@ -54,11 +54,11 @@ func TestTheControllerCanFailAndLeave(t *testing.T) {
 	before := certificate()
 	c.helm("upgrade", "shutdownproxy", "charts/shutdownproxy", "--reuse-values")
 	assert.Equal(t, before, certificate())
-	assert.True(t, wires(c.Namespace, lonePod))
-	wired := crashed.AwaitReady("web", 1)[0]
+	assert.True(t, injects(c.Namespace, lonePod))
+	injected := crashed.AwaitReady("web", 1)[0]
 	c.uninstall()
 	c.AwaitPods("there", name, 0, func(p cluster.Pod) bool { return !p.Gone })
-	require.Equal(t, wired.Name(), crashed.Get("http://"+crashed.Service("web")+"/").ServedBy)
-	crashed.Delete(wired.Name())
-	assert.Contains(t, crashed.AwaitGone(wired.Name()).Container("app").State.Terminated.Message, "shutdown report: clean")
+	require.Equal(t, injected.Name(), crashed.Get("http://"+crashed.Service("web")+"/").ServedBy)
+	crashed.Delete(injected.Name())
+	assert.Contains(t, crashed.AwaitGone(injected.Name()).Container("app").State.Terminated.Message, "shutdown report: clean")
 }

@@ -54,11 +54,11 @@ func BenchmarkFiveThousandPods(b *testing.B) {
 
 	scrapes, err := c.scrapes()
 	require.NoError(b, err)
-	var wired float64
+	var injected float64
 	for _, scrape := range scrapes {
-		wired += sample(scrape, `shutdownproxy_controller_admissions_total{result="watch"}`)
+		injected += sample(scrape, `shutdownproxy_controller_admissions_total{result="watch"}`)
 	}
-	require.InDelta(b, workloads*podsOfEach, wired, 0)
+	require.InDelta(b, workloads*podsOfEach, injected, 0)
 	b.ReportMetric(p99(strings.Join(scrapes, ""), `shutdownproxy_controller_admission_seconds_bucket{`), "p99-bucket-ms")
 	server, err := cluster.Kubectl(b, "", "get", "--raw", "/metrics")
 	require.NoError(b, err)

@@ -65,7 +65,7 @@ func runLoad(stopped context.Context, wanted wire.Load, started func()) wire.Loa
 func count(events []load.Event) wire.LoadResult {
 	newCounters := func() wire.Counters { return wire.Counters{ServedBy: map[string]int{}, Errors: map[string]int{}} }
 	result := wire.LoadResult{HTTP: newCounters(), GRPC: newCounters(), WebSocket: newCounters(), Ends: map[string]wire.Counters{}}
-	tallies := map[string]wire.Counters{
+	byClient := map[string]wire.Counters{
 		"HTTP": result.HTTP, "gRPC": result.GRPC, wire.WebSocket: result.WebSocket,
 		wire.Events: result.HTTP, wire.HTTP2Events: result.HTTP, wire.GRPCStream: result.GRPC,
 	}
@@ -80,7 +80,7 @@ func count(events []load.Event) wire.LoadResult {
 				ends.Errors[clientAddress.ReplaceAllString(event.Err.Error(), "")]++
 			}
 		}
-		switch counters := tallies[event.Client]; {
+		switch counters := byClient[event.Client]; {
 		case event.Err != nil:
 			counters.Errors[clientAddress.ReplaceAllString(event.Err.Error(), "")]++
 		case event.Kind == load.Request, event.Kind == load.Message && event.Pod != "":
