@@ -37,8 +37,8 @@ type Config struct {
 	EnvoyHealthHeader bool
 	// UnreadyDelay is how long into a drain that header is left off.
 	UnreadyDelay time.Duration
-	// FromPod makes connections to the app come from the pod's own address, so that it does not take them for local ones.
-	FromPod bool
+	// Source says where connections to the app come from.
+	Source Source
 	// MemoryLimit is the container's, in bytes. If it is set, connections and their buffers are kept within it.
 	MemoryLimit int
 	// AppSharesMemory means that the app is under the same limit.

@@ -85,7 +85,7 @@ func (l *link) dial() error {
 		return nil
 	}
 	l.dialState = notDialling
-	fd, err := port.dial(l.port.relay.limiter.admit(l))
+	fd, err := port.dial(l.port.relay.config.Source, l.client.FD, l.port.relay.limiter.admit(l))
 	if err != nil {
 		return err
 	}

@@ -38,13 +38,13 @@ func TestAnAppIsServedOnWhicheverLocalAddressItListens(t *testing.T) {
 	}
 }
 
-func TestASidecarKnocksWhereItsProbeFindsTheApp(t *testing.T) {
+func TestASidecarChecksThePortWhereItsProbeFindsTheApp(t *testing.T) {
 	if !inPod(t) {
 		return
 	}
-	neighbour := newProcess(t, app("-host", podIP)...)
-	neighbour.Env = append(neighbour.Env, "PORT=8081")
-	pidOf(neighbour.Start(), "app")
+	container := newProcess(t, app("-host", podIP)...)
+	container.Env = append(container.Env, "PORT=8081")
+	pidOf(container.Start(), "app")
 	s := prepare(t, "sidecar", "--listen none --min-wait 0 --hook-token "+token+" --readiness tcp://:8081").serving()
 	assert.Equal(t, http.StatusOK, <-s.hook("/prestop/app"))
 	s.await(func(status drain.Status) bool { return status.WaitingFor == "app" })

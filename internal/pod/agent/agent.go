@@ -41,6 +41,8 @@ const (
 	exitFailed, exitNotStarted = 1, 2
 )
 
+var relaySources = map[string]proxy.Source{config.SourceAuto: proxy.ByClient, config.SourceLoopback: proxy.FromLoopback, config.SourcePod: proxy.FromPod}
+
 // agent is what a wrapper and a sidecar share: everything but the app.
 type agent struct {
 	*config.Plan
@@ -124,7 +126,7 @@ func (a *agent) openTraffic() (err error) {
 	}
 	settings := proxy.Config{
 		UpstreamIdle: a.UpstreamIdle, ForwardedFor: a.ForwardedFor, ProxyProtocol: a.ProxyProtocol, UnreadyDelay: a.Timing.UnreadyDelay,
-		EnvoyHealthHeader: a.EnvoyHealthHeader, FromPod: a.Source == config.SourcePod, Dialled: a.own.Dialled, OnActivity: a.stir, Log: a.log,
+		EnvoyHealthHeader: a.EnvoyHealthHeader, Source: relaySources[a.Source], Dialled: a.own.Dialled, OnActivity: a.stir, Log: a.log,
 	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		settings.MemoryLimit, settings.AppSharesMemory = int(min(limit, math.MaxInt)), !a.Sidecar

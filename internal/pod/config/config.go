@@ -32,6 +32,7 @@ const (
 
 // The values of --source.
 const (
+	SourceAuto     = "auto"
 	SourceLoopback = "loopback"
 	SourcePod      = "pod"
 )
@@ -108,7 +109,7 @@ func New(sidecar bool) *Config {
 	c.add("dump-signal", "SIGNAL", "", "signal sent first to a stalled app; QUIT makes Go and the JVM print their stacks", into(&c.DumpSignal, Signal))
 
 	c.add("upstream-idle", "DURATION", defaultUpstreamIdle.String(), "close an idle HTTP/1 connection to the app after this long; 0 keeps it", into(&c.UpstreamIdle, Duration))
-	c.words("source", SourceLoopback, "where connections to the app come from: loopback, or pod for the pod's own address", &c.Source, SourceLoopback, SourcePod)
+	c.words("source", SourceAuto, "where connections to the app come from: loopback, pod (its own address), or auto: loopback only for a client on loopback", &c.Source, SourceAuto, SourceLoopback, SourcePod)
 	c.toggle("forwarded-for", "add the client's address to X-Forwarded-For", &c.ForwardedFor)
 	c.toggle("proxy-protocol", "start each connection to the app with a PROXY header", &c.ProxyProtocol)
 	c.add("envoy-admin", "URL", "", "drain the pod's own Envoy through its admin port, and relay nothing", c.setEnvoyAdmin).Secret = true

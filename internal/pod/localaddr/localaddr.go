@@ -45,21 +45,6 @@ func listeners(port uint16) (bound []netip.Addr, err error) {
 	return bound, err
 }
 
-// CandidatesFromPod is [Candidates] for connections that are to come from the pod's address. Those of a family
-// in which the pod has none come last: in an IPv6 pod, 127.0.0.1 can be reached only from loopback.
-func CandidatesFromPod(port uint16) []netip.AddrPort {
-	pod := podAddresses()
-	var first, last []netip.AddrPort
-	for _, candidate := range Candidates(port) {
-		if _, found := ofFamily(pod, candidate.Addr().Is6()); found {
-			first = append(first, candidate)
-		} else {
-			last = append(last, candidate)
-		}
-	}
-	return append(first, last...)
-}
-
 // Pod returns the pod's own address of one family, if it has one.
 func Pod(ipv6 bool) (netip.Addr, bool) { return ofFamily(podAddresses(), ipv6) }
 
