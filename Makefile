@@ -3,6 +3,8 @@ GOLANGCI := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 MODULES := . e2e release
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 IMAGE ?= shutdownproxy:dev
+# Not taken from the environment, where other tools set it to words such as x86_64.
+ARCH :=
 CONTROLLER_IMAGE ?= shutdownproxy-controller:dev
 LDFLAGS := -s -w -X github.com/shutdownproxy/shutdownproxy/internal/cli.version=$(VERSION)
 # The race detector needs cgo and a C compiler.
@@ -107,8 +109,9 @@ fuzz:
 		done; \
 	done
 
+# `make image ARCH=amd64,arm64` builds for both. The default is this machine's.
 image:
-	cd release && go run . image -version '$(VERSION)' -name '$(IMAGE)' -controller-name '$(CONTROLLER_IMAGE)' -out ../dist
+	cd release && go run . image $(ARCH:%=-arch %) -version '$(VERSION)' -name '$(IMAGE)' -controller-name '$(CONTROLLER_IMAGE)' -out ../dist
 
 dist:
 	cd release && go run . dist -version '$(VERSION)' -name '$(IMAGE)' -controller-name '$(CONTROLLER_IMAGE)' -out ../dist

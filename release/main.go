@@ -1,7 +1,7 @@
 // Command release builds shutdownproxy's images and archives with Go alone: no container engine, no registry.
 // The same source and Go version give the same bytes.
 //
-//	release image [flags]           the images of shutdownproxy and of the sample app
+//	release image [flags]           the images of shutdownproxy and of the sample app, for this machine's architecture
 //	release dist  [flags]           archives for Linux and macOS, the image of shutdownproxy, and checksums
 //	release pack  [flags] FILE...   an image of the given static programs, the first as its entrypoint
 //
@@ -17,6 +17,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -48,7 +49,11 @@ func run(args []string, compile compiler, stdout io.Writer) error {
 	flags := flag.NewFlagSet(command, flag.ContinueOnError)
 	flags.StringVar(&r.name, "name", "shutdownproxy:dev", "the image's name; "+digestMark+" stands for the start of its digest")
 	flags.StringVar(&r.out, "out", "../dist", "the folder to write to")
-	arch := strings.Join(architectures, ",")
+	// An image is usually wanted for a cluster on this machine, and each further architecture compiles for minutes.
+	arch := runtime.GOARCH
+	if command != "image" {
+		arch = strings.Join(architectures, ",")
+	}
 	if command != "pack" {
 		flags.StringVar(&r.root, "root", "..", "the repository")
 		flags.StringVar(&r.version, "version", "", "the version that the binary reports (default dev)")

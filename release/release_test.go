@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,7 +51,7 @@ func TestDistWritesAnArchiveForEachTargetAndChecksumsOfEverything(t *testing.T) 
 }
 
 func TestImagesHoldOneProgramForEachArchitectureAndRunItUnprivileged(t *testing.T) {
-	out, _ := mustRun(t, describe, "image", "-version", "v1.2.3")
+	out, _ := mustRun(t, describe, "image", "-arch", "amd64,arm64", "-version", "v1.2.3")
 
 	for _, want := range []struct{ archive, name, program, pkg string }{
 		{"shutdownproxy-image.tar", "docker.io/library/shutdownproxy:dev", "shutdownproxy", "./cmd/shutdownproxy"},
@@ -70,9 +72,19 @@ func TestImagesHoldOneProgramForEachArchitectureAndRunItUnprivileged(t *testing.
 	}
 }
 
+func TestAnImageIsForThisMachineUnlessAskedAndADistIsForAll(t *testing.T) {
+	for command, want := range map[string][]string{"image": {runtime.GOARCH}, "dist": {"amd64", "arm64"}} {
+		out, _ := mustRun(t, describe, command, "-controller-name", "controller:dev")
+		for _, archive := range []string{"shutdownproxy-image.tar", "shutdownproxy-controller-image.tar"} {
+			_, images := openImage(t, out, archive)
+			assert.Equal(t, want, slices.Sorted(maps.Keys(images)), "%s: %s", command, archive)
+		}
+	}
+}
+
 func TestTheControllerComesWithItsChart(t *testing.T) {
 	for _, command := range []string{"image", "dist"} {
-		out, _ := mustRun(t, describe, command, "-version", "v1.2.3", "-controller-name", "registry.test/controller:1")
+		out, _ := mustRun(t, describe, command, "-version", "v1.2.3", "-arch", "amd64,arm64", "-controller-name", "registry.test/controller:1")
 		name, images := openImage(t, out, "shutdownproxy-controller-image.tar")
 		assert.Equal(t, "registry.test/controller:1", name)
 		assert.Equal(t, []file{program("shutdownproxy-controller", []byte(". v1.2.3 linux/arm64"))}, untar(t, mutate.Extract(images["arm64"])))
@@ -153,7 +165,7 @@ func TestBadInputIsNamedAndNothingIsWritten(t *testing.T) {
 		"once each":              {"image", "-arch", "amd64,amd64"},
 		`image name "Not Valid"`: {"image", "-name", "Not Valid"},
 		`image name "a:b:c"`:     {"image", "-app-name", "a:b:c"},
-		"name it with -arch":     {"image", "-binary", "x"},
+		"name it with -arch":     {"image", "-arch", "amd64,arm64", "-binary", "x"},
 		"takes only flags":       {"image", "v1"},
 		"is -root the":           {"dist", "-root", t.TempDir()},
 		"at least one program":   {"pack"},
