@@ -1,5 +1,7 @@
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
+CONTROLLER_GEN_VERSION := 0.23.0
+CONTROLLER_GEN := $(CURDIR)/.tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 MODULES := . e2e release
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 IMAGE ?= shutdownproxy:dev
@@ -14,7 +16,7 @@ TIER := -short
 # client-go takes minutes to compile, so every use of the controller's module shares the flags of its release.
 IN_CONTROLLER := cd controller && export CGO_ENABLED=0 GOFLAGS=-trimpath
 
-.PHONY: build install test lint demo e2e e2e-programs e2e-cluster e2e-knative e2e-istio e2e-full bench bench-start bench-controller soak seeds seeds-relay seeds-watch fuzz image dist clean
+.PHONY: build install test lint generate check-generated demo e2e e2e-programs e2e-cluster e2e-knative e2e-istio e2e-full bench bench-start bench-controller soak seeds seeds-relay seeds-watch fuzz image dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/shutdownproxy ./cmd/shutdownproxy
@@ -32,7 +34,7 @@ test:
 
 # Its cached findings name files by absolute path. Another checkout's would be judged by that one's nolint comments, or by none.
 lint: export GOLANGCI_LINT_CACHE = $(dir $(shell go env GOCACHE))golangci-lint-by-checkout$(CURDIR)
-lint: $(GOLANGCI)
+lint: $(GOLANGCI) check-generated
 	for module in $(MODULES); do (cd $$module && nice go vet ./... && nice $(GOLANGCI) run ./...) || exit; done
 	$(IN_CONTROLLER) && nice $(GOLANGCI) run ./...
 	GOOS=darwin go vet ./cmd/...
@@ -41,6 +43,22 @@ lint: $(GOLANGCI)
 $(GOLANGCI):
 	micromamba create -y -q -p $(dir $(@D)) -c conda-forge golangci-lint=$(GOLANGCI_VERSION) 2>/dev/null || \
 		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
+
+# The DrainReport's CRD and deep copies come from its Go types.
+GENERATE = $(IN_CONTROLLER) && $(CONTROLLER_GEN) paths=./internal/api
+CRD := $(CURDIR)/charts/shutdownproxy/crds/drainreport.yaml
+DEEP_COPIES := $(CURDIR)/controller/internal/api/zz_generated.deepcopy.go
+generate: $(CONTROLLER_GEN)
+	$(GENERATE) object
+	$(GENERATE) crd output:stdout >$(CRD).new && mv $(CRD).new $(CRD)
+
+check-generated: $(CONTROLLER_GEN)
+	$(GENERATE) object output:stdout | diff $(DEEP_COPIES) - && $(CONTROLLER_GEN) paths=./internal/api crd output:stdout | diff $(CRD) - || \
+		{ echo 'The generated files are out of date: run make generate'; exit 1; }
+
+# As a tool in the controller's go.mod, it would raise the versions that the controller is built with.
+$(CONTROLLER_GEN):
+	$(IN_CONTROLLER) && GOBIN=$(@D) go install sigs.k8s.io/controller-tools/cmd/controller-gen@v$(CONTROLLER_GEN_VERSION)
 
 demo: build
 	CGO_ENABLED=0 go build -trimpath -o bin/app ./examples/app

@@ -1,8 +1,13 @@
-// Package api defines the DrainReport. Its schema is in charts/shutdownproxy/crds.
+// Package api defines the DrainReport. After a change, run `make generate`, which writes the deep copies and the chart's CRD.
+// The comments on the types and their fields become the CRD's descriptions.
+//
+// +groupName=shutdownproxy.github.io
+// +versionName=v1alpha1
+// +kubebuilder:object:generate=true
+// +kubebuilder:validation:Optional
 package api
 
 import (
-	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,13 +25,20 @@ const (
 	Restarted drain.Outcome = "restarted"
 )
 
-// Reported are the outcomes that a pod can give, and Outcomes are all of them.
-var (
-	Reported = []drain.Outcome{drain.OutcomeClean, drain.OutcomeUnknown, drain.OutcomeCut, drain.OutcomeAppExited, drain.OutcomeDeadline, drain.OutcomeStalled}
-	Outcomes = slices.Concat(Reported, []drain.Outcome{Unreported, Restarted})
-)
+// Outcomes are those that a pod can give, and the collector's own.
+var Outcomes = slices.Concat(drain.Outcomes, []drain.Outcome{Unreported, Restarted})
 
-// DrainReport is the record of one workload's shutdowns.
+// DrainReport is the record of one workload's shutdowns. shutdownproxy's controller writes it, and it goes with the workload.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:printcolumn:name="Shutdowns",type=integer,JSONPath=".status.shutdowns"
+// +kubebuilder:printcolumn:name="Not clean",type=integer,JSONPath=".status.notClean"
+// +kubebuilder:printcolumn:name="Requests cut",type=integer,JSONPath=".status.requestsCut"
+// +kubebuilder:printcolumn:name="Streams cut",type=integer,JSONPath=".status.streamsCut",priority=1
+// +kubebuilder:printcolumn:name="Longest lag",type=string,JSONPath=".status.longestLag"
+// +kubebuilder:printcolumn:name="Last",type=date,JSONPath=".status.lastShutdown"
+// +kubebuilder:printcolumn:name="Last outcome",type=string,JSONPath=".status.latest[0].outcome",priority=1
+// +kubebuilder:printcolumn:name="Advice",type=string,JSONPath=".status.advice"
 type DrainReport struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -36,36 +48,54 @@ type DrainReport struct {
 // Status has the totals since the record began, and what the latest shutdowns show.
 type Status struct {
 	// Workload is KIND/NAME.
-	Workload    string                  `json:"workload"`
-	Shutdowns   int64                   `json:"shutdowns"`
-	NotClean    int64                   `json:"notClean"`
-	RequestsCut int64                   `json:"requestsCut"`
-	StreamsCut  int64                   `json:"streamsCut"`
-	Outcomes    map[drain.Outcome]int64 `json:"outcomes,omitempty"`
+	Workload string `json:"workload"`
+	// Shutdowns counts them since the record was made.
+	Shutdowns int64 `json:"shutdowns"`
+	// NotClean counts those with any outcome but clean.
+	NotClean    int64 `json:"notClean"`
+	RequestsCut int64 `json:"requestsCut"`
+	StreamsCut  int64 `json:"streamsCut"`
+	// Outcomes counts the shutdowns by outcome.
+	Outcomes map[drain.Outcome]int64 `json:"outcomes,omitempty"`
 
-	// Latest has the newest first. LongestLag, Advice and LastShutdown are drawn from it.
-	Latest       []Shutdown      `json:"latest,omitempty"`
-	LongestLag   metav1.Duration `json:"longestLag,omitzero"`
-	Advice       string          `json:"advice,omitempty"`
-	LastShutdown metav1.Time     `json:"lastShutdown,omitzero"`
+	// Latest has the latest shutdowns, newest first.
+	// +kubebuilder:validation:MaxItems=20
+	Latest []Shutdown `json:"latest,omitempty"`
+	// LongestLag is the longest lag in latest.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,4}(\.[0-9]+)?(h|m|s|ms))+$`
+	// +kubebuilder:validation:MaxLength=32
+	LongestLag metav1.Duration `json:"longestLag,omitzero"`
+	// Advice is the newest advice in latest.
+	Advice       string      `json:"advice,omitempty"`
+	LastShutdown metav1.Time `json:"lastShutdown,omitzero"`
 
-	// Counted has the shutdowns that could be seen again. It is written with the totals, so that none is added twice.
+	// Counted is the controller's own note of the shutdowns that it could see again. It is written with the totals, so that none is added twice.
 	Counted []Counted `json:"counted,omitempty"`
 }
 
 // Shutdown is what is kept of one report.
 type Shutdown struct {
-	Pod             string            `json:"pod"`
-	Time            metav1.Time       `json:"time"`
-	Outcome         drain.Outcome     `json:"outcome"`
-	Trigger         drain.Trigger     `json:"trigger,omitempty"`
+	Pod  string      `json:"pod"`
+	Time metav1.Time `json:"time"`
+	// Outcome is the report's, or else unreported or restarted.
+	Outcome drain.Outcome `json:"outcome"`
+	Trigger drain.Trigger `json:"trigger,omitempty"`
+	// Observed says how much the counts could see: requests, connections or nothing.
 	Observed        drain.Observation `json:"observed,omitempty"`
 	RequestsServed  int64             `json:"requestsServed,omitempty"`
 	RequestsCut     int64             `json:"requestsCut,omitempty"`
 	StreamsCut      int64             `json:"streamsCut,omitempty"`
 	LateConnections int64             `json:"lateConnections,omitempty"`
-	Drain           metav1.Duration   `json:"drain,omitzero"`
+	// Drain is how long the drain took.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,4}(\.[0-9]+)?(h|m|s|ms))+$`
+	// +kubebuilder:validation:MaxLength=32
+	Drain metav1.Duration `json:"drain,omitzero"`
 	// Lag is how long traffic went on arriving, where that was a measure of routing.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,4}(\.[0-9]+)?(h|m|s|ms))+$`
+	// +kubebuilder:validation:MaxLength=32
 	Lag metav1.Duration `json:"lag,omitzero"`
 	// ExitCode is the container's, as the kubelet saw it.
 	ExitCode int32 `json:"exitCode,omitempty"`
@@ -75,14 +105,17 @@ type Shutdown struct {
 
 // Counted stands for a run of a container whose end is in the totals.
 type Counted struct {
-	// Pod and Run are digests of the pod's UID and the container's ID.
+	// Pod is a digest of the pod's UID.
 	Pod string `json:"pod"`
+	// Run is a digest of the container's ID.
 	Run string `json:"run"`
 	// Gone is when the pod was first missed.
 	Gone metav1.Time `json:"gone,omitzero"`
 }
 
 // DrainReportList is a list of records.
+//
+// +kubebuilder:object:root=true
 type DrainReportList struct {
 	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata"`
@@ -94,21 +127,4 @@ func AddToScheme(scheme *runtime.Scheme) {
 	version := schema.GroupVersion{Group: "shutdownproxy.github.io", Version: "v1alpha1"}
 	scheme.AddKnownTypes(version, &DrainReport{}, &DrainReportList{})
 	metav1.AddToGroupVersion(scheme, version)
-}
-
-// DeepCopyObject relies on Shutdown and Counted holding no pointers, maps or slices.
-func (r *DrainReport) DeepCopyObject() runtime.Object {
-	c := *r
-	r.DeepCopyInto(&c.ObjectMeta)
-	c.Status.Outcomes, c.Status.Latest, c.Status.Counted = maps.Clone(c.Status.Outcomes), slices.Clone(c.Status.Latest), slices.Clone(c.Status.Counted)
-	return &c
-}
-
-// DeepCopyObject copies each record too.
-func (l *DrainReportList) DeepCopyObject() runtime.Object {
-	c := &DrainReportList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
-	for i := range l.Items {
-		c.Items = append(c.Items, *l.Items[i].DeepCopyObject().(*DrainReport))
-	}
-	return c
 }

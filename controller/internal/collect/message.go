@@ -41,7 +41,7 @@ func findReport(message string) (found report, text string) {
 		var r report
 		body, ours := strings.CutPrefix(line, drain.LinePrefix)
 		if !ours || len(line) > longestLine || json.Unmarshal([]byte(body), &r) != nil ||
-			!slices.Contains(api.Reported, r.Outcome) || !slices.Contains(triggers, r.Trigger) {
+			!slices.Contains(drain.Outcomes, r.Outcome) || !slices.Contains(triggers, r.Trigger) {
 			continue
 		}
 		if r.Outcome == drain.OutcomeClean && (r.RequestsCut > 0 || r.StreamsCut > 0) {
