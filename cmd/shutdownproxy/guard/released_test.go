@@ -21,7 +21,7 @@ func TestAllThatWasReleasedIsStillThere(t *testing.T) {
 	text, err := os.ReadFile(releasedFile)
 	require.NoError(t, err)
 	released := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
-	present := slices.Concat(reportFields(), observeProgram(t, released))
+	present := slices.Concat(reportFields(), words(t), observeProgram(t, released))
 
 	for _, line := range released {
 		if !slices.Contains(present, line) {

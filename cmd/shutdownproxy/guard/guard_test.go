@@ -15,7 +15,7 @@ import (
 
 const (
 	module  = "github.com/shutdownproxy/shutdownproxy/"
-	root    = "../.."
+	root    = "../../.."
 	program = "cmd/shutdownproxy"
 )
 

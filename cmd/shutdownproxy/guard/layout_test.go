@@ -56,7 +56,7 @@ func violations(imports map[string][]string) (found []string) {
 	for pkg, imported := range imports {
 		layer, folder := place(pkg)
 		if layer < 0 {
-			found = append(found, pkg+" is in no layer: add it to `layers` in internal/guard/layout_test.go, and to docs/architecture.md")
+			found = append(found, pkg+" is in no layer: add it to `layers` in cmd/shutdownproxy/guard/layout_test.go, and to docs/architecture.md")
 			continue
 		}
 		for _, other := range imported {

@@ -5,7 +5,6 @@ package guard_test
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -15,11 +14,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
 var (
@@ -27,6 +26,7 @@ var (
 	flagInHelp     = regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[\w-]+)(?: (\S+))?  `)
 	routeInManual  = regexp.MustCompile("(?m)^\\| `(/[^`]+)` \\|")
 	typeInScrape   = regexp.MustCompile(`(?m)^# TYPE (\S+) (\S+)$`)
+	reportLine     = regexp.MustCompile(`(?m)^(.*?)\{"`)
 	labelInSample  = regexp.MustCompile(`(\w+)="([^"]*)"`)
 )
 
@@ -77,22 +77,13 @@ func routesToTry(t *testing.T, released []string) (routes []string) {
 
 func observeSidecar(t *testing.T, binary string, routes []string) (lines []string) {
 	admin := testport.Address(t)
-	var log strings.Builder
+	message := filepath.Join(t.TempDir(), "termination-log")
+	require.NoError(t, os.WriteFile(message, nil, 0o600))
 	// The hooks are called without their token, so they start no drain.
-	sidecar := exec.CommandContext(t.Context(), binary, "sidecar", "--hook-token", "unsent", "--termination-log", os.DevNull,
-		"--min-wait", "0", "--max-wait", "1s", "--admin", admin, "--listen", testport.Address(t), "--upstream", testport.Address(t))
-	sidecar.Stderr = &log
-	require.NoError(t, sidecar.Start())
-	get := func(route string) (status int, body string) {
-		response, err := (&http.Client{Timeout: time.Minute}).Get("http://" + admin + route)
-		if err != nil {
-			return 0, ""
-		}
-		defer response.Body.Close()
-		text, _ := io.ReadAll(response.Body)
-		return response.StatusCode, string(text)
-	}
-	require.Eventually(t, func() bool { status, _ := get("/no/such/route"); return status == http.StatusNotFound }, time.Minute, 10*time.Millisecond)
+	sidecar := testproc.Start(t, exec.Command(binary, "sidecar", "--hook-token", "unsent", "--termination-log", message,
+		"--min-wait", "0", "--max-wait", "1s", "--admin", admin, "--listen", testport.Address(t), "--upstream", testport.Address(t)))
+	get := func(route string) (status int, body string) { return testproc.Fetch(http.MethodGet, admin, route) }
+	sidecar.Await("its admin port", func() bool { status, _ := get("/no/such/route"); return status == http.StatusNotFound })
 
 	for _, route := range routes {
 		if status, _ := get(route); status != 0 && status != http.StatusNotFound {
@@ -101,11 +92,16 @@ func observeSidecar(t *testing.T, binary string, routes []string) (lines []strin
 	}
 	_, scrape := get("/metrics")
 	_, status := get("/status")
-	require.NoError(t, sidecar.Process.Signal(syscall.SIGTERM))
-	require.NoError(t, sidecar.Wait(), &log)
-	report := regexp.MustCompile(`.*"msg":"shutdown report".*`).FindString(log.String())
+	sidecar.Signal(syscall.SIGTERM)
+	require.Zero(t, sidecar.Wait())
+	report := regexp.MustCompile(`.*"msg":"shutdown report".*`).FindString(sidecar.Output())
 	// Which advice this idle sidecar gives is no promise.
 	logged := slices.DeleteFunc(jsonValues("logged report ", report), func(line string) bool { return strings.Contains(line, "advice") })
+	text, err := os.ReadFile(message)
+	require.NoError(t, err)
+	for _, match := range reportLine.FindAllSubmatch(text, -1) {
+		lines = append(lines, fmt.Sprintf("report line %q", match[1]))
+	}
 	return slices.Concat(lines, metrics(scrape), jsonValues("status ", status), logged)
 }
 
