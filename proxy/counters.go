@@ -81,6 +81,7 @@ func (l *link) countAsEnded(draft *ledger.Ledger) {
 	}
 	if l.Mode.Closed {
 		draft.Forfeit(l.PendingACKs.Draft(), false)
+		draft.Unsure = draft.Unsure || l.client.DeliveryUnknown()
 	} else {
 		draft.Confirm(l.PendingACKs.Draft(), l.client.Position())
 	}

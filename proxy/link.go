@@ -224,6 +224,7 @@ func (l *link) close(reset bool) {
 	l.Protocol = protocol.Discarding{}
 	l.confirm()
 	l.Ledger.Forfeit(&l.PendingACKs, false)
+	l.Ledger.Unsure = l.Ledger.Unsure || l.Draining() && l.client.DeliveryUnknown()
 	l.client.Drop(reset)
 	l.DropApp(reset)
 	l.updateDialQueue()

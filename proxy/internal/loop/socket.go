@@ -128,7 +128,22 @@ func (s *Socket) Undelivered() int {
 	if s.Broken {
 		return 0
 	}
+	// Where the kernel gives no count, one byte stands for whatever is ahead of a FIN that has not arrived.
+	if s.finQueued && s.written > 0 && !socket.CountsUnacknowledged() {
+		if pending, _ := s.FD.Fin(); pending {
+			return 1
+		}
+	}
 	return int(s.Position() - s.Acknowledged())
+}
+
+// DeliveryUnknown says whether the kernel may hold bytes that [Socket.Acknowledged] has had to take for delivered.
+func (s *Socket) DeliveryUnknown() bool {
+	if s.written == 0 || s.Broken || socket.CountsUnacknowledged() {
+		return false
+	}
+	_, acknowledged := s.FD.Fin()
+	return !acknowledged
 }
 
 // FinSent says whether this socket has finished sending.

@@ -56,6 +56,12 @@ func (fd FD) Write(p []byte, _ bool) (int, unix.Errno) {
 	return n, errnoOf(err)
 }
 
+// CountsUnacknowledged is always true here.
+func CountsUnacknowledged() bool { return true }
+
+// Fin is needed only where CountsUnacknowledged is false.
+func (FD) Fin() (pending, acknowledged bool) { return false, false }
+
 // Unacknowledged counts the bytes written that the peer has not acknowledged.
 func (fd FD) Unacknowledged() int {
 	n, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_NWRITE)

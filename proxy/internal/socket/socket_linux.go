@@ -3,6 +3,7 @@ package socket
 import (
 	"encoding/binary"
 	"net/netip"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -73,7 +74,7 @@ func (fd FD) Backlog() int { return int(fd.info().Unacked) }
 // Answers says whether the peer has replied to all that was sent to it, if only to say that it has no room.
 func (fd FD) Answers() bool {
 	info := fd.info()
-	return info.Probes == 0 && (info.Retransmits == 0 || info.Last_ack_recv <= info.Last_data_sent)
+	return CountsUnacknowledged() && info.Probes == 0 && (info.Retransmits == 0 || info.Last_ack_recv <= info.Last_data_sent)
 }
 
 // PeerFinished says whether the peer's FIN has come, read or not.
@@ -145,6 +146,31 @@ func (fd FD) Write(p []byte, last bool) (int, unix.Errno) {
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
 	return int(n), errno
+}
+
+// CountsUnacknowledged says whether the kernel answers SIOCOUTQ. gVisor does not, and there
+// [FD.Unacknowledged] and [FD.Unsent] are always zero.
+var CountsUnacknowledged = sync.OnceValue(func() bool {
+	fd, err := open(unix.AF_INET)
+	if err != nil {
+		return true
+	}
+	defer fd.Close()
+	_, err = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ)
+	return err == nil
+})
+
+// Fin says what has become of our FIN, which a peer acknowledges only once it has every byte before it.
+// Both are false if none was sent, or the kernel does not say.
+func (fd FD) Fin() (pending, acknowledged bool) {
+	switch fd.info().State {
+	case unix.BPF_TCP_FIN_WAIT1, unix.BPF_TCP_CLOSING, unix.BPF_TCP_LAST_ACK:
+		return true, false
+	case unix.BPF_TCP_FIN_WAIT2, unix.BPF_TCP_TIME_WAIT, unix.BPF_TCP_CLOSE:
+		return false, true
+	default:
+		return false, false
+	}
 }
 
 // Unacknowledged counts the bytes written that the peer has not acknowledged, and a FIN as one.
