@@ -6,105 +6,189 @@ import (
 	"strings"
 )
 
-// tip is one piece of advice: a short code for programs, and a sentence for people.
-type tip struct{ code, text string }
+// AdviceCode names a piece of advice for programs.
+type AdviceCode string
 
-func tipf(code, format string, args ...any) tip { return tip{code, fmt.Sprintf(format, args...)} }
+// The advice codes. The functions below say when each is given.
+const (
+	AdviceAddAppHook          AdviceCode = "add_app_hook"
+	AdviceAllowSignals        AdviceCode = "allow_signals"
+	AdviceSetWatchdog         AdviceCode = "set_watchdog"
+	AdviceSetAppContainer     AdviceCode = "set_app_container"
+	AdviceSetDumpSignal       AdviceCode = "set_dump_signal"
+	AdviceReadStacks          AdviceCode = "read_stacks"
+	AdviceCheckDeadlock       AdviceCode = "check_deadlock"
+	AdviceSetGrace            AdviceCode = "set_grace"
+	AdviceRaiseStopTimeout    AdviceCode = "raise_stop_timeout"
+	AdviceFixLiveness         AdviceCode = "fix_liveness"
+	AdviceUseWrapper          AdviceCode = "use_wrapper"
+	AdviceTrafficUnreadable   AdviceCode = "traffic_unreadable"
+	AdviceRaiseGrace          AdviceCode = "raise_grace"
+	AdviceRaiseMaxWait        AdviceCode = "raise_max_wait"
+	AdviceRaiseStreamSpread   AdviceCode = "raise_stream_spread"
+	AdviceLowerStreamGrace    AdviceCode = "lower_stream_grace"
+	AdviceUseReadyz           AdviceCode = "use_readyz"
+	AdviceWatchUnavailable    AdviceCode = "watch_unavailable"
+	AdviceCheckWatchPort      AdviceCode = "check_watch_port"
+	AdviceRelayBypassed       AdviceCode = "relay_bypassed"
+	AdviceUseRelay            AdviceCode = "use_relay"
+	AdviceHoldBackend         AdviceCode = "hold_backend"
+	AdviceOutlastedQueueProxy AdviceCode = "outlasted_queue_proxy"
+	AdviceLateConnections     AdviceCode = "late_connections"
+	AdviceCheckTargetPort     AdviceCode = "check_target_port"
+	AdviceRaiseMinWait        AdviceCode = "raise_min_wait"
+)
 
-// advise names the settings that would have made this shutdown go better. A good one gets none.
-func (s *shutdown) advise(r *Report, counters Counters, unhooked bool) {
+// advice is a code for programs, and a sentence for people. The zero value is no advice.
+type advice struct {
+	code AdviceCode
+	text string
+}
+
+func advicef(code AdviceCode, format string, args ...any) advice {
+	return advice{code, fmt.Sprintf(format, args...)}
+}
+
+// advise names what the user can change to make the next shutdown go better. A good one gets no advice.
+func (s *shutdown) advise(r *Report, counters Counters, missedAppHook bool) {
 	var texts, codes []string
-	for _, t := range []tip{s.appAdvice(r, unhooked), s.limitAdvice(r), s.watchAdvice(r, counters), s.trafficAdvice(r, counters)} {
-		if t.code != "" {
-			texts, codes = append(texts, t.text), append(codes, t.code)
+	for _, each := range []advice{s.appAdvice(r, missedAppHook), s.limitAdvice(r), s.watchAdvice(r, counters), s.trafficAdvice(r, counters)} {
+		if each.code != "" {
+			texts, codes = append(texts, each.text), append(codes, string(each.code))
 		}
 	}
 	r.Advice, r.adviceCodes = strings.Join(texts, " "), strings.Join(codes, " ")
 }
 
-func (s *shutdown) appAdvice(r *Report, unhooked bool) tip {
+func (s *shutdown) appAdvice(r *Report, missedAppHook bool) advice {
+	config, app := s.pod.config, s.pod.app
 	switch stalled, overran := r.Outcome == OutcomeStalled, r.Outcome == OutcomeDeadline; {
-	case unhooked:
-		return tip{"add_app_hook", "The app's preStop hook did not come: unless only the sidecar restarted, point one at /prestop/app."}
-	case (stalled || overran) && !s.config.Sidecar && s.app.Presence == Running && !s.app.Killable:
-		return tip{"allow_signals", "The app runs as another user, so it could not be signalled: run shutdownproxy as that user, or give it CAP_KILL."}
-	case stalled && !s.answersForApp() && !s.config.Watchdog:
-		return tip{"set_watchdog", "The app stalled, and a sidecar kills it only after its hook or with --watchdog: set that."}
-	case stalled && s.stall.killAt.IsZero() && s.config.Sidecar:
-		return tip{"set_app_container", "The app stalled, but this sidecar cannot kill it: set --app-container and the pod's shareProcessNamespace, and run both as one user."}
+	case missedAppHook:
+		return advice{AdviceAddAppHook, "The app's preStop hook did not come: unless only the sidecar restarted, point one at /prestop/app."}
+	case (stalled || overran) && !config.Sidecar && app.Presence == Running && !app.Killable:
+		return advice{AdviceAllowSignals, "The app runs as another user, so it could not be signalled: run shutdownproxy as that user, or give it CAP_KILL."}
+	case stalled && !s.stopsApp() && !config.Watchdog:
+		return advice{AdviceSetWatchdog, "The app stalled, and a sidecar kills it only after its hook or with --watchdog: set that."}
+	case stalled && s.stall.killAt.IsZero() && config.Sidecar:
+		return advice{AdviceSetAppContainer, "The app stalled, but this sidecar cannot kill it: set --app-container and the pod's shareProcessNamespace, and run both as one user."}
 	case stalled && !s.stall.dumped:
-		return tip{"set_dump_signal", "Set --dump-signal (QUIT for Go and the JVM) to see where the app was stuck. If it was only slow, raise --stall-timeout."}
+		return advice{AdviceSetDumpSignal, "Set --dump-signal (QUIT for Go and the JVM) to see where the app was stuck. If it was only slow, raise --stall-timeout."}
 	case stalled:
-		return tip{"read_stacks", "The app's stacks should be in its log. If it was only slow, raise --stall-timeout."}
+		return advice{AdviceReadStacks, "The app's stacks should be in its log. If it was only slow, raise --stall-timeout."}
+	case s.appSeemedDeadlocked():
+		return advice{AdviceCheckDeadlock, "The app answered nothing during the whole drain, so it may have been deadlocked: look in its log. " +
+			"With --liveness and a lower --stall-timeout, such an app is stopped sooner."}
 	case overran && s.budget.GraceAssumed:
-		return tipf("set_grace", "The app was still running when the assumed grace period of %v was nearly over: "+
+		return advicef(AdviceSetGrace, "The app was still running when the assumed grace period of %v was nearly over: "+
 			"set --grace to the pod's, and check that the app obeys its stop signal.", s.budget.Grace)
-	case overran && r.RequestsCut > 0:
-		return tip{} // It was still busy, which the advice on the limit covers.
+	case overran && r.RequestsCut > 0 && s.drained.unfinished != forNothing:
+		return advice{} // It was still busy, which the advice on the limit covers.
 	case overran:
-		return tipf("raise_stop_timeout", "The app was still running %.0fs after its stop signal. If it needs longer, raise --stop-timeout "+
-			"and the grace period; if it ignores that signal, set --stop-signal.", r.StopSeconds)
+		return advicef(AdviceRaiseStopTimeout, "The app was still running %.0fs after its stop signal. If it needs longer, raise --stop-timeout "+
+			"and the grace period; if it ignores that signal, %s.", r.StopSeconds, s.stopSignalRemedy())
 	case s.restarting():
-		return tip{"fix_liveness", "The app was failing its liveness probe, so this was taken for a restart, and its traffic was not waited for: see why it failed."}
-	case r.Outcome == OutcomeCut && s.config.Sidecar && s.budget.knative:
-		return tip{"use_wrapper", "Knative signals the app together with a sidecar: use shutdownproxy run, which holds the signal back."}
+		return advice{AdviceFixLiveness, "The app was failing its liveness probe, so this was taken for a restart, and its traffic was not waited for: see why it failed."}
+	case r.Outcome == OutcomeCut && config.Sidecar && s.budget.knative:
+		return advice{AdviceUseWrapper, "Knative signals the app together with a sidecar: use shutdownproxy run, which holds the signal back."}
 	default:
-		return tip{}
+		return advice{}
 	}
 }
 
-func (s *shutdown) limitAdvice(r *Report) tip {
-	longer := func(what string) tip {
-		code := "raise_grace"
+// stopSignalRemedy depends on who signals the app. Beside a sidecar that is the kubelet, which no flag of ours changes.
+func (s *shutdown) stopSignalRemedy() string {
+	if s.pod.config.Sidecar {
+		return "give its image the STOPSIGNAL that it obeys"
+	}
+	return "set --stop-signal"
+}
+
+// appSeemedDeadlocked needs more than one slow request: failed probes, or later requests that got no answer either.
+func (s *shutdown) appSeemedDeadlocked() bool {
+	d := s.drained
+	silent := d.unfinished != forNothing && d.load.InFlight > 0 && d.load.LastResponse.Before(s.began) && d.load.LastCompletion.Before(s.began)
+	return silent && (d.livenessFailed || d.load.InFlight > 1 && d.load.lastOfAnyArrival().After(s.began))
+}
+
+func (s *shutdown) limitAdvice(r *Report) advice {
+	longer := func(what string) advice {
+		code := AdviceRaiseGrace
 		if s.budget.limitIsMaxWait {
-			code = "raise_max_wait"
+			code = AdviceRaiseMaxWait
 		}
-		advice := tipf(code, "%s at the drain limit of %v: %s.", what, s.budget.DrainLimit, s.budget.remedy())
-		if s.drained.peers != "" {
-			advice.text += fmt.Sprintf(" They came from %s: if those are health checks or scrapes, give them another port or /readyz.", s.drained.peers)
-		}
-		return advice
+		return advicef(code, "%s at the drain limit of %v: %s.", what, s.budget.DrainLimit, s.budget.remedy())
 	}
-	switch by := s.drained.limitReachedBy; {
-	case by == forUnreadable:
-		return tipf("traffic_unreadable", "The traffic could not be seen, so the drain took its whole limit of %v: %s.", s.budget.DrainLimit, s.drained.unreadable)
-	case r.PersistentClients > 0 && r.BypassConnections == 0:
-		return tip{} // No limit is long enough for those.
-	case by == forRequests:
+	switch load, unfinished := s.drained.load, s.drained.unfinished; {
+	case unfinished == forUnreadable:
+		return advicef(AdviceTrafficUnreadable, "The traffic could not be seen, so the drain took its whole limit of %v: %s.", s.budget.DrainLimit, load.Unreadable)
+	// No limit is long enough for a deadlock, or for clients that cannot be asked to leave.
+	case s.appSeemedDeadlocked() || r.Outcome == OutcomeStalled || r.PersistentClients > 0:
+		return advice{}
+	case unfinished == forRequests && r.RequestsCut > 0:
 		return longer("Requests were still in flight")
-	case by != forNothing && r.StreamsCut > 0:
-		return tip{"raise_stream_spread", "Streams were in the middle of a message at the drain limit: raise --stream-spread or lower --stream-grace, so that they are ended sooner."}
-	case by == forQuiet && s.load.LastArrival.Before(s.began):
-		return tip{} // Thin traffic asked for a longer silence than the budget had, and nothing came.
-	case by == forQuiet && s.config.Sidecar && !s.exiting():
-		return tip{"use_readyz", "Traffic kept coming while the app restarted: point its readiness probe at /readyz, with a short period."}
-	case by == forQuiet:
+	case unfinished != forNothing && r.StreamsCut > 0 && s.budget.endsStreamsEarly:
+		return advice{AdviceRaiseStreamSpread, "Streams were in the middle of a message at the drain limit: raise --stream-spread or lower --stream-grace, so that they are ended sooner."}
+	// Thin traffic asked for a longer silence than the budget had, and nothing came.
+	case unfinished == forQuiet && load.LastArrival.Before(s.began) && (!load.Arriving || load.Opaque > 0):
+		return advice{}
+	case unfinished == forQuiet && !s.triggers.exit:
+		return advice{AdviceUseReadyz, "Traffic kept coming while the app restarted: point its readiness probe at /readyz, with a short period."}
+	case unfinished == forQuiet:
 		return longer("Requests may still have been arriving")
-	case s.streams == streamsEndedLast && s.budget.StreamGrace == s.budget.longestStreamGrace():
-		return tipf("lower_stream_grace", "Only open streams kept this drain going for %.0fs: if their clients reconnect, lower --stream-grace.", r.DrainSeconds)
+	case s.onlyStreamsHeldDrain():
+		return advicef(AdviceLowerStreamGrace, "Only open streams kept this drain going for %.0fs. If their clients reconnect when they are closed, "+
+			"a short --stream-grace lets the pod stop sooner.", r.DrainSeconds)
 	default:
-		return tip{}
+		return advice{}
 	}
 }
 
-func (s *shutdown) trafficAdvice(r *Report, counters Counters) tip {
+func (s *shutdown) onlyStreamsHeldDrain() bool {
+	d, took := s.drained, s.drained.at.Sub(s.began)
+	return !s.budget.endsStreamsEarly && d.load.Streams > 0 && d.load.InFlight == 0 && took >= s.budget.StreamLimit && took > s.budget.MinWait+maxQuiet
+}
+
+func (s *shutdown) watchAdvice(r *Report, counters Counters) advice {
 	switch {
-	case s.config.Traffic == nil || !s.served || s.drained.unreadable != "" || s.restarting():
-		return tip{}
+	case counters.Unwatchable != "":
+		return advicef(AdviceWatchUnavailable, "The watch could see nothing here, so the drain was a fixed wait: use the relay. The cause: %s.", counters.Unwatchable)
+	case counters.Unlistened != "":
+		return advicef(AdviceCheckWatchPort, "Nothing ever listened on the watched port %s: give --watch the port that the app opens.", counters.Unlistened)
+	// Knative routes nothing to another port.
+	case r.BypassConnections > 0 && !s.budget.knative:
+		return advicef(AdviceRelayBypassed, "%d connections reached the app's own port, where they cannot be asked to leave: "+
+			"unless they were scrapes, point their Service's targetPort at the relay.", r.BypassConnections)
+	// A graceful app closes such connections itself, and needs no relay.
+	case r.PersistentClients > 0 && r.RequestsCut > 0:
+		return advicef(AdviceUseRelay, "%d persistent connections were still bringing requests, and a watch cannot ask them to leave: "+
+			"if they are cleartext HTTP, use the relay, and otherwise have the app stop gracefully.", r.PersistentClients)
+	default:
+		return advice{}
+	}
+}
+
+func (s *shutdown) trafficAdvice(r *Report, counters Counters) advice {
+	lag := s.pod.load.LastArrival.Sub(s.began)
+	switch {
+	case s.pod.config.Traffic == nil || !s.pod.served || s.drained.load.Unreadable != "" || s.restarting():
+		return advice{}
+	case counters.NewServerErrors:
+		return advicef(AdviceHoldBackend, "The app answered %d requests with server errors once termination had begun. "+
+			"If it depends on another container of the pod, that one needs a preStop hook too.", r.ServerErrors)
 	case s.lostToQueueProxy(counters):
-		return tipf("outlasted_queue_proxy", "Clients left after the %v that queue-proxy gives WebSockets and h2c, so it may have cut them off: "+
+		return advicef(AdviceOutlastedQueueProxy, "Clients left after the %v that queue-proxy gives WebSockets and h2c, so it may have cut them off: "+
 			"have streams ended sooner with --stream-grace, and make longer calls over HTTP/1.", queueProxyStays)
 	// The rest is about a Service and its routing. On Knative those lead only to queue-proxy, which has waited for them.
 	case s.budget.knative:
-		return tip{}
+		return advice{}
 	case r.LateConnections > 0:
-		return tipf("late_connections", "%d connections came after the port had closed: unless they were health checks, raise --min-wait.", r.LateConnections)
-	case r.LastArrivalSeconds == nil && r.RequestsCut == 0 && r.Observed == ObservedRequests:
-		return tip{"check_target_port", "No request ever came through: if the pod had traffic, its Service may bypass shutdownproxy, so check the targetPort."}
-	case r.LastArrivalSeconds != nil && *r.LastArrivalSeconds > s.budget.MinWait.Seconds() && s.drained.limitReachedBy == forNothing && s.exiting():
-		return tipf("raise_min_wait", "Requests came for %.1fs, longer than --min-wait %v, which is all that protects an idle pod: consider --min-wait %.0fs.",
-			*r.LastArrivalSeconds, s.budget.MinWait, math.Ceil(*r.LastArrivalSeconds)+1)
+		return advicef(AdviceLateConnections, "%d connections came after the port had closed: unless they were health checks, raise --min-wait.", r.LateConnections)
+	case r.LastArrivalSeconds == nil && r.RequestsCut == 0 && r.Observed == ObservedRequests && r.Capture == "":
+		return advice{AdviceCheckTargetPort, "No request ever came through: if the pod had traffic, its Service may bypass shutdownproxy, so check the targetPort."}
+	case lag > s.budget.MinWait && s.drained.unfinished == forNothing && s.triggers.exit:
+		return advicef(AdviceRaiseMinWait, "Requests came for %.1fs, longer than --min-wait %v, which is all that protects an idle pod: consider --min-wait %.0fs.",
+			lag.Seconds(), s.budget.MinWait, math.Ceil(lag.Seconds())+1)
 	default:
-		return tip{}
+		return advice{}
 	}
 }

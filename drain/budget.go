@@ -19,6 +19,8 @@ const (
 	knativeGrace = 270 * time.Second
 	// Time to write the report and exit before the kubelet's own SIGKILL.
 	deadlineMargin = time.Second
+	// The most time that is kept for an app to clean up after its streams have been ended for it.
+	cleanUpAfterStreams = 5 * time.Second
 	// queue-proxy forwards a queued request as soon as the one before it completes.
 	knativeQuiet = time.Second
 )
@@ -32,7 +34,7 @@ type Settings struct {
 	MinWait, MaxWait *time.Duration
 	// Quiet is the silence that means traffic has stopped. By default it follows the traffic.
 	Quiet *time.Duration
-	// StreamGrace is how long streams may go on; they are then ended over StreamSpread.
+	// StreamGrace is how long streams may go on; they are then ended over StreamSpread. With neither, they are left to the app.
 	StreamGrace, StreamSpread *time.Duration
 	// StopTimeout is the least time kept for the app's own clean-up.
 	StopTimeout *time.Duration
@@ -51,8 +53,11 @@ type Budget struct {
 	StopTimeout  time.Duration
 	DrainLimit   time.Duration
 	MinWait      time.Duration
-	StreamGrace  time.Duration
-	StreamSpread time.Duration
+	// StreamLimit is how long open streams hold the drain. Those that the app has not closed by StreamEnd are ended for it.
+	StreamLimit, StreamEnd time.Duration
+	// StreamGrace and StreamSpread apply only if the user gave either, which endsStreamsEarly says.
+	StreamGrace, StreamSpread time.Duration
+	endsStreamsEarly          bool
 
 	quiet          *time.Duration
 	knative        bool
@@ -98,6 +103,12 @@ func NewBudget(s Settings) (Budget, error) {
 	}
 	b.StreamSpread = valueOr(s.StreamSpread, min(short, max(0, b.DrainLimit-valueOr(s.StreamGrace, 0))))
 	b.StreamGrace = valueOr(s.StreamGrace, b.longestStreamGrace())
+	b.endsStreamsEarly = s.StreamGrace != nil || s.StreamSpread != nil
+	b.StreamLimit, b.StreamEnd = b.DrainLimit, b.Deadline-min(b.StopTimeout/2, cleanUpAfterStreams)
+	if s.Knative && !b.endsStreamsEarly {
+		b.StreamEnd = min(b.StreamEnd, queueProxyStays-queueProxyMargin)
+		b.StreamLimit = min(b.StreamLimit, queueProxyStays-queueProxyMargin-DefaultStopTimeout)
+	}
 
 	err := cmp.Or(
 		b.fit("--min-wait", "", b.MinWait),

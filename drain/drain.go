@@ -2,7 +2,7 @@
 // traffic has stopped, and the report. It opens no socket and starts no process; it drives the
 // [Traffic], [App] and [Health] that it is given.
 //
-// The methods of those three are called from one goroutine, and must not block.
+// The methods of those three are never called concurrently, and must not block. shutdown.go has a shutdown in time order.
 package drain
 
 import "time"
@@ -37,7 +37,8 @@ type Traffic interface {
 	Load() Load
 	// Retire starts a drain: go on serving, but tell clients to take their next request elsewhere.
 	Retire()
-	// EndStreams ends every stream cleanly, evenly over spread, and later streams soon after they begin.
+	// EndStreams ends every stream properly, evenly over spread, and later streams soon after they begin.
+	// It never closes an opaque connection.
 	EndStreams(spread time.Duration)
 	// Close stops taking requests for good. Those in flight go on.
 	Close()
@@ -72,10 +73,11 @@ type Load struct {
 
 	// InFlight counts the requests that are with the app or wait to be accepted, without streams.
 	InFlight int
-	// Streams counts the open WebSockets, event streams, streaming calls and opaque connections.
+	// Streams counts the open WebSockets, event streams and streaming calls.
 	Streams int
 	// Closing counts the connections that may yet bring a request after Close or Hold.
 	Closing int
+
 	// Unclear counts the opaque connections that may hold a request, and have moved a byte lately.
 	// A connection is opaque if its requests cannot be seen: it is watched, or it is relayed and is not cleartext HTTP.
 	Unclear int
@@ -83,16 +85,26 @@ type Load struct {
 	Arriving bool
 	// LastOpaqueArrival is zero until the first. Opaque traffic counts in neither Arrivals nor LastArrival.
 	LastOpaqueArrival time.Time
+	// Opaque counts the relayed opaque connections that the app has not closed. Our exit would break them.
+	Opaque int
+
 	// Undelivered counts the response bytes that clients have not acknowledged. It is known after Close.
 	Undelivered int
 	// Receiving means that one of those clients still answers, and only has no room for more.
 	Receiving bool
 
-	// AsOf is when the traffic was last looked at, if that is not done for each snapshot.
+	// AsOf is unused.
 	AsOf time.Time
 	// Peers names a few addresses whose watched traffic has lately held the drain. Watched traffic
 	// goes straight to the app, so its clients cannot be told to go, nor be shut out.
 	Peers string
+}
+
+func (l Load) lastOfAnyArrival() time.Time {
+	if l.LastOpaqueArrival.After(l.LastArrival) {
+		return l.LastOpaqueArrival
+	}
+	return l.LastArrival
 }
 
 // Observation is how much of the traffic could be seen.
@@ -105,13 +117,31 @@ const (
 	ObservedNothing     Observation = "nothing"
 )
 
-// Counters is the traffic's part of a report.
+// Capture says whether the rules that send connections to the relay are in place.
+type Capture string
+
+// The states of capture.
+const (
+	CaptureInstalled Capture = "installed"
+	CaptureMissing   Capture = "missing"
+)
+
+// Counters are the traffic's part of a report.
 type Counters struct {
 	// Observed may be left empty by a source that sees requests.
 	Observed                               Observation
 	Served, Cut, StreamsClosed, StreamsCut uint64
+	// StreamsEnded counts the streams that the app itself ended properly.
+	StreamsEnded uint64
 	// These count the cuts of the second before Retire. An app's crash makes them before it is noticed.
 	CutJustBefore, StreamsCutJustBefore uint64
+	// ServerErrors counts the app's 5xx answers, and its gRPC calls that ended with UNAVAILABLE.
+	ServerErrors uint64
+	// NewServerErrors means that the app was not already failing like that.
+	NewServerErrors bool
+	// Capture is empty without --capture. Overloads counts the times since the start that the relay stepped aside for lack of resources.
+	Capture   Capture
+	Overloads uint64
 	// LateConnections counts those refused after Close.
 	LateConnections uint64
 	// BypassConnections counts those that brought a request straight to a relayed app.
@@ -171,13 +201,15 @@ type AppState struct {
 
 func (s AppState) gone() bool { return s.Presence == Refusing || s.Presence == Exited }
 
-// Health knows how the app is doing. With a method Failing() (since time.Time, answered bool), which tells of
-// failed liveness probes, a restart does not wait for traffic to stop.
+// Health knows how the app is doing.
 type Health interface {
 	// Enter announces a phase. Starting, which may repeat, means a new app process: earlier evidence is void.
 	Enter(Phase)
 	// Ready says whether the app's latest readiness probe passed.
 	Ready() bool
+	// Failing returns since when the app has failed its liveness probe, or zero, and whether it failed by
+	// answering and not by timing out.
+	Failing() (since time.Time, answered bool)
 	// Stall returns the evidence that the app is deadlocked, or nil.
 	Stall(lastResponse time.Time) *Stall
 }

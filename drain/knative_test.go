@@ -21,10 +21,20 @@ func TestOnKnativeStreamsAreEndedBeforeQueueProxyLeavesThoughItsQueueGoesOn(t *t
 		w.request(second)
 		w.Terminate(drain.TriggerSignal)
 		w.traffic(second/2, 70*second)
-		w.set(func() { w.watched.Served = w.load.Arrivals })
+		w.set(func() { w.watched.Served, w.watched.StreamsClosed = w.load.Arrivals, 1 })
 		assert.Equal(t, drain.OutcomeClean, w.finish().Outcome)
-		w.expectOnce("end streams", 45*second)
-		assert.Equal(t, 5*second, w.spread)
+		w.expectOnce("end streams", 50*second)
+	})
+}
+
+func TestOnKnativeTheAppMayCloseItsOwnStreamsBeforeQueueProxyLeaves(t *testing.T) {
+	inWorld(t, knative, deleted, func(w *world) {
+		w.stream()
+		w.set(func() { w.stopTakes = 2 * second })
+		w.Terminate(drain.TriggerSignal)
+		assert.Equal(t, drain.OutcomeClean, w.finish().Outcome)
+		w.expectOnce("stop", 45*second)
+		w.expectNone("end streams")
 	})
 }
 

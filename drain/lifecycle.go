@@ -12,11 +12,12 @@ import (
 )
 
 const (
-	// Gaps under half a second never change the quiet period, so a serving pod is looked at no more often.
-	servingPoll = 250 * time.Millisecond
-	busyPoll    = 20 * time.Millisecond
+	// Gaps under half a second never change the quiet period, so a serving pod is polled no more often.
+	servingPoll  = 250 * time.Millisecond
+	startingPoll = 40 * time.Millisecond
+	shutdownPoll = 20 * time.Millisecond
 	// Requests are held for a new app that is up but not ready for this long; then it gets them anyway.
-	readinessPatience = 10 * time.Second
+	readinessTimeout = 10 * time.Second
 )
 
 // Config says what a [Lifecycle] drives.
@@ -26,6 +27,8 @@ type Config struct {
 	Pod string
 	// Sidecar means that the app is another container, which the kubelet signals when its hook returns.
 	Sidecar bool
+	// AppUnheld means that a sidecar's app is known to have no hook of ours, so it is signalled without waiting for the drain.
+	AppUnheld bool
 	// SharedHook means that another container calls the app's hook too, so that it does not show the app to be stopping.
 	SharedHook bool
 	// Watchdog acts on a stall at any time, not only during termination.
@@ -37,10 +40,10 @@ type Config struct {
 	Traffic Traffic
 	App     App
 	Health  Health
-	// Rest is how long a serving pod with no recent traffic may go unlooked at. Zero means no longer than any other.
-	// Whatever changes and cannot wait that long must send on Stirs, which needs room for one.
-	Rest  time.Duration
-	Stirs <-chan struct{}
+	// IdlePoll is the time between polls of a serving pod that has had no traffic lately. Zero polls it like any other.
+	// A change that cannot wait that long must send on Wake, which needs room for one value.
+	IdlePoll time.Duration
+	Wake     <-chan struct{}
 
 	// OnBegin is called at the start of each termination, and OnReport at its end. A shutdown that
 	// outlasts its deadline is reported then, and again with Late set. Neither may block.
@@ -72,33 +75,37 @@ type Lifecycle struct {
 	done     chan struct{}
 	status   atomic.Pointer[Status]
 
-	phase   Phase
-	gate    gate
-	rhythm  rhythm
-	pauses  pause.History
-	planned time.Duration
+	phase    Phase
+	gate     gate
+	arrivals arrivalHistory
+	pauses   pause.History
 	// served is set once the pod has been able to serve, and so may have been routed to.
 	served bool
+	// appStarted is when the present app was first seen.
+	appStarted time.Time
 	// appReported is set from a report on an app that has gone until the next app comes.
 	appReported bool
-	shutdown    *shutdown
+	// shutdown is nil between terminations.
+	shutdown *shutdown
 
-	// These are the present step's view of the world.
-	now     time.Time
-	load    Load
-	app     AppState
-	appCame time.Time
+	// These are the results of the latest poll.
+	now  time.Time
+	load Load
+	app  AppState
 }
 
 // New returns a lifecycle in the phase Starting. Nothing happens until Run.
 func New(config Config) *Lifecycle {
 	l := &Lifecycle{
 		config:   config,
-		traffic:  cmp.Or[Traffic](config.Traffic, noTraffic{}),
+		traffic:  noTraffic{},
 		log:      cmp.Or(config.Log, zap.NewNop()),
 		requests: make(chan func()),
 		done:     make(chan struct{}),
 		phase:    Starting,
+	}
+	if config.Traffic != nil {
+		l.traffic = &timedTraffic{source: config.Traffic}
 	}
 	l.gate.traffic = l.traffic
 	l.status.Store(&Status{Phase: Starting})
@@ -108,31 +115,23 @@ func New(config Config) *Lifecycle {
 // Run drives the lifecycle until the process should exit, or until ctx ends.
 func (l *Lifecycle) Run(ctx context.Context) {
 	defer close(l.done)
-	defer func() { l.shutdown.releaseHooks() }()
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for stirs := (<-chan struct{})(nil); l.phase != Stopped; {
-		request, stirred := func() {}, false
-		select {
-		case <-ctx.Done():
+	defer l.publish()
+	for l.serve(ctx); l.shutdown != nil; l.serve(ctx) {
+		s := l.shutdown
+		s.run(ctx)
+		if s.triggers.exit || ctx.Err() != nil {
+			l.enter(Stopped)
 			return
-		case request = <-l.requests:
-		case <-stirs:
-			stirred = true
-		case <-timer.C:
 		}
-		stirred = l.takeStir() || stirred
-		l.look()
-		request()
-		l.step()
-		l.publish()
-		pause := l.nextStep()
-		// Only a rest is cut short, so no number of stirs makes looks much more frequent.
-		if stirs = nil; !stirred && l.mayRest() {
-			pause, stirs = max(pause, l.config.Rest), l.config.Stirs
+		// Only the app has stopped. The next one must not find its streams ended or its connections retired.
+		l.shutdown, l.appReported = nil, l.app.gone()
+		l.gate.set(gateOpen)
+		if s.appMayBeStaying() && l.app.Presence == Running {
+			// It is the same app, so what is known of its health still holds.
+			l.enter(Serving)
+		} else {
+			l.awaitNewApp()
 		}
-		l.planned = pause
-		timer.Reset(pause)
 	}
 }
 
@@ -145,6 +144,15 @@ func (l *Lifecycle) Terminate(trigger Trigger) <-chan struct{} {
 	return drained
 }
 
+// ExpectSignal says that the kubelet is stopping this sidecar, and so will signal it. Call it after Terminate.
+func (l *Lifecycle) ExpectSignal() {
+	l.ask(func() {
+		if l.shutdown != nil {
+			l.shutdown.triggers.signalExpected = true
+		}
+	})
+}
+
 // Hurry skips what is left of the present drain.
 func (l *Lifecycle) Hurry() {
 	l.ask(func() {
@@ -154,7 +162,7 @@ func (l *Lifecycle) Hurry() {
 	})
 }
 
-// Status returns the state as of the latest step.
+// Status returns the state as of the latest poll.
 func (l *Lifecycle) Status() Status { return *l.status.Load() }
 
 // ask runs a request on the lifecycle's goroutine, unless that has ended.
@@ -169,17 +177,50 @@ func (l *Lifecycle) ask(request func()) bool {
 	}
 }
 
-func (l *Lifecycle) look() {
+// poll waits for the interval, a request or a value from wake. It then reads the traffic and the app, and runs the request.
+func (l *Lifecycle) poll(ctx context.Context, interval time.Duration, wake <-chan struct{}) (woken bool) {
+	l.publish()
+	request := func() {}
+	select {
+	case <-ctx.Done():
+	case request = <-l.requests:
+	case <-wake:
+		woken = true
+	case <-time.After(interval):
+	}
 	wasGone := l.app.gone()
 	l.load, l.app, l.now = l.traffic.Load(), l.config.App.State(), time.Now()
-	l.pauses.Poll(l.now, l.planned)
-	l.rhythm.observe(l.load.Arrivals, l.load.LastArrival, l.load.AsOf)
+	l.pauses.Poll(l.now, interval)
+	l.arrivals.observe(l.load.Arrivals, l.load.LastArrival)
 	if wasGone && !l.app.gone() {
-		l.appCame, l.appReported = l.now, false
+		l.appStarted, l.appReported = l.now, false
 	}
-	if l.shutdown != nil {
-		return
+	if l.shutdown == nil {
+		l.followApp(wasGone)
 	}
+	request()
+	return woken
+}
+
+// serve returns when a termination has begun, or ctx has ended.
+func (l *Lifecycle) serve(ctx context.Context) {
+	var interval time.Duration
+	var wake <-chan struct{}
+	for l.shutdown == nil && ctx.Err() == nil {
+		woken := l.poll(ctx, interval, wake)
+		switch {
+		case l.shutdown != nil:
+		case l.app.gone() && !l.config.Sidecar:
+			l.trigger(TriggerAppExit, nil)
+		case l.config.Watchdog && l.app.Killable && l.stallEvidence() != nil:
+			l.trigger(TriggerWatchdog, nil)
+		}
+		interval, wake = l.planPoll(woken)
+	}
+}
+
+// followApp moves between Starting and Serving as the app comes and goes.
+func (l *Lifecycle) followApp(wasGone bool) {
 	switch {
 	case l.config.Sidecar && l.app.gone() && !wasGone:
 		l.awaitNewApp()
@@ -190,27 +231,11 @@ func (l *Lifecycle) look() {
 	}
 }
 
-func (l *Lifecycle) step() {
-	switch {
-	case l.shutdown != nil:
-	case l.app.gone() && !l.config.Sidecar:
-		l.trigger(TriggerAppExit, nil)
-	case l.config.Watchdog && l.app.Killable && l.verdict() != nil:
-		l.trigger(TriggerWatchdog, nil)
-	}
-	if l.phase == Draining {
-		l.shutdown.drain()
-	}
-	if l.phase == Stopping {
-		l.shutdown.stop()
-	}
-}
-
 func (l *Lifecycle) canServe() bool {
 	if l.app.gone() {
 		return false
 	}
-	return l.config.Health.Ready() || l.load.Open && (l.gate.state == gateOpen || l.now.Sub(l.pauses.Discount(l.appCame)) >= readinessPatience)
+	return l.config.Health.Ready() || l.load.Open && (l.gate.state == gateOpen || l.pauses.Since(l.appStarted) >= readinessTimeout)
 }
 
 // awaitNewApp keeps a sidecar's ports open while its app is replaced.
@@ -219,23 +244,14 @@ func (l *Lifecycle) awaitNewApp() {
 		l.log.Info("the app has gone; holding requests for its replacement")
 		l.gate.set(gateHeld)
 	}
-	l.appCame = l.now
+	l.appStarted = l.now
 	l.enter(Starting)
 }
 
 func (l *Lifecycle) trigger(trigger Trigger, drained chan struct{}) {
 	if l.shutdown == nil {
-		l.gate.set(gateOpen)
 		l.shutdown = newShutdown(l, trigger)
-		l.rhythm.begin(l.now)
-		// The counts start here, so before anyone can have heard of the drain.
-		l.traffic.Retire()
-		l.enter(Draining, zap.String("trigger", string(trigger)),
-			zap.Duration("drain_limit", l.config.Budget.DrainLimit), zap.Duration("deadline", l.config.Budget.Deadline))
-		l.publish()
-		if l.config.OnBegin != nil && (!l.appReported || trigger != TriggerSignal) {
-			l.config.OnBegin(l.Status())
-		}
+		l.shutdown.begin()
 	}
 	l.shutdown.join(trigger, drained)
 }
@@ -255,15 +271,4 @@ func (l *Lifecycle) publish() {
 		status.WaitingFor = string(s.waitingFor)
 	}
 	l.status.Store(&status)
-}
-
-func (l *Lifecycle) nextStep() time.Duration {
-	switch {
-	case l.shutdown != nil:
-		return l.shutdown.untilNextLimit(busyPoll)
-	case l.phase == Serving:
-		return servingPoll
-	default:
-		return 2 * busyPoll
-	}
 }

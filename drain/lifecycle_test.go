@@ -123,24 +123,6 @@ func TestTheWatchdogActsOnAStallAtAnyTime(t *testing.T) {
 	})
 }
 
-func TestStreamsAreEndedInTimeForTheAppToHearOfIt(t *testing.T) {
-	inWorld(t, grace30, drain.Config{}, func(w *world) {
-		w.set(func() { w.load.Streams = 3 })
-		w.Terminate(drain.TriggerSignal)
-		report := w.finish()
-		w.expectOnce("end streams", 19*second)
-		w.expectOnce("stop", 23750*time.Millisecond)
-		assert.Contains(t, report.Advice, "--stream-grace")
-	})
-	inWorld(t, drain.Settings{StreamGrace: seconds(0), StreamSpread: seconds(2)}, drain.Config{}, func(w *world) {
-		w.set(func() { w.load.Streams = 3 })
-		w.Terminate(drain.TriggerSignal)
-		w.finish()
-		w.expectOnce("end streams", 5*second)
-		assert.Equal(t, 2*second, w.spread)
-	})
-}
-
 func TestExitWaitsForDeliveryWhileItMakesProgress(t *testing.T) {
 	inWorld(t, grace30, drain.Config{}, func(w *world) {
 		w.set(func() { w.load.Undelivered = 100 })

@@ -18,6 +18,9 @@ func (r Report) String() string {
 	if r.StreamsCut > 0 {
 		fmt.Fprintf(&b, ", cut: %d", r.StreamsCut)
 	}
+	if r.ServerErrors > 0 {
+		fmt.Fprintf(&b, "; server errors: %d", r.ServerErrors)
+	}
 	fmt.Fprintf(&b, "\ndrain: %.1fs; stop: %.1fs", r.DrainSeconds, r.StopSeconds)
 	if r.LastArrivalSeconds != nil {
 		fmt.Fprintf(&b, "; last arrival: %+.1fs", *r.LastArrivalSeconds)

@@ -13,13 +13,11 @@ const (
 	recountAfter = 2 * time.Second
 )
 
-// rhythm learns from past arrivals how long a silence must last to mean that traffic has stopped.
+// arrivalHistory learns from past arrivals how long a silence must last to mean that traffic has stopped.
 // It sees arrivals in batches, each at the time of its last, so it can overrate a gap by one poll.
-type rhythm struct {
+type arrivalHistory struct {
 	seen uint64
 	last time.Time
-	// looked is when a source that is not looked at on each poll last was.
-	looked time.Time
 
 	// recent is a ring of the times of the last arrivals, by their numbers from zero.
 	recent [sampleSize]time.Time
@@ -38,65 +36,54 @@ type gap struct {
 	length time.Duration
 }
 
-// observe takes the number of arrivals so far, the time of the last, and the load's AsOf.
-func (r *rhythm) observe(total uint64, at, asOf time.Time) {
-	lookedBefore := r.looked
-	r.looked = asOf
-	if total <= r.seen {
+// observe takes the number of arrivals so far, and the time of the last.
+func (h *arrivalHistory) observe(total uint64, at time.Time) {
+	if total <= h.seen {
 		return
 	}
-	count := total - r.seen
-	switch {
-	case r.seen == 0:
-		r.epoch = at
-	case count >= sampleSize && !lookedBefore.IsZero() && asOf.After(lookedBefore):
-		// Looks may be seconds apart, and a busy pod was not silent for all of that.
-		r.addGap(gap{from: r.last, length: max(0, lookedBefore.Sub(r.last))})
-	default:
-		r.addGap(gap{from: r.last, length: at.Sub(r.last)})
+	count := total - h.seen
+	if h.seen == 0 {
+		h.epoch = at
+	} else {
+		h.addGap(gap{from: h.last, length: at.Sub(h.last)})
 	}
-	r.seen, r.last = total, at
-	// Those of one look are taken to have come evenly since the look before.
-	var unwatched time.Duration
-	if !lookedBefore.IsZero() {
-		unwatched = max(0, at.Sub(lookedBefore))
-	}
+	h.seen, h.last = total, at
 	for number := total - min(count, sampleSize); number < total; number++ {
-		r.recent[number%sampleSize] = at.Add(-unwatched / time.Duration(count) * time.Duration(total-1-number))
+		h.recent[number%sampleSize] = at
 	}
-	if !r.began.IsZero() && at.Sub(r.began) > recountAfter {
-		r.recounted += count
+	if !h.began.IsZero() && at.Sub(h.began) > recountAfter {
+		h.recounted += count
 	}
 }
 
-func (r *rhythm) addGap(g gap) {
-	second := func(t time.Time) int { return max(0, int(t.Sub(r.epoch)/time.Second)) }
-	slot := &r.gaps[second(g.from)%len(r.gaps)]
+func (h *arrivalHistory) addGap(g gap) {
+	second := func(t time.Time) int { return max(0, int(t.Sub(h.epoch)/time.Second)) }
+	slot := &h.gaps[second(g.from)%len(h.gaps)]
 	if slot.from.IsZero() || second(slot.from) != second(g.from) || g.length > slot.length {
 		*slot = g
 	}
-	r.weigh(g)
+	h.noteGap(g)
 }
 
-func (r *rhythm) weigh(g gap) {
-	if !r.began.IsZero() && r.began.Sub(g.from) <= gapMemory*time.Second {
-		r.longestGap = max(r.longestGap, g.length)
+func (h *arrivalHistory) noteGap(g gap) {
+	if !h.began.IsZero() && h.began.Sub(g.from) <= gapMemory*time.Second {
+		h.longestGap = max(h.longestGap, g.length)
 	}
 }
 
 // begin starts a drain at the given time.
-func (r *rhythm) begin(at time.Time) {
-	r.began, r.longestGap, r.recounted = at, 0, 0
-	for _, g := range r.gaps {
-		r.weigh(g)
+func (h *arrivalHistory) begin(at time.Time) {
+	h.began, h.longestGap, h.recounted = at, 0, 0
+	for _, g := range h.gaps {
+		h.noteGap(g)
 	}
 }
 
 // quietPeriod is the silence to wait for after the last arrival.
-func (r *rhythm) quietPeriod() time.Duration {
-	if r.seen < sampleSize || (r.recounted > 0 && r.recounted < sampleSize) {
+func (h *arrivalHistory) quietPeriod() time.Duration {
+	if h.seen < sampleSize || (h.recounted > 0 && h.recounted < sampleSize) {
 		return maxQuiet
 	}
-	sample := r.last.Sub(r.recent[r.seen%sampleSize])
-	return min(max(2*r.longestGap, sample, minQuiet), maxQuiet)
+	sample := h.last.Sub(h.recent[h.seen%sampleSize])
+	return min(max(2*h.longestGap, sample, minQuiet), maxQuiet)
 }

@@ -49,18 +49,6 @@ func TestTheDrainEndsWhenSilenceIsEvidence(t *testing.T) {
 	}
 }
 
-func TestArrivalsSeenInOneLookAreNotTakenForABurst(t *testing.T) {
-	inWorld(t, drain.Settings{MinWait: seconds(0)}, drain.Config{}, func(w *world) {
-		w.set(func() { w.load.AsOf = time.Now() })
-		time.Sleep(8 * second)
-		w.set(func() { w.load.Arrivals, w.load.LastArrival, w.load.AsOf = 32, time.Now(), time.Now() })
-		w.Terminate(drain.TriggerSignal)
-		w.set(func() { w.load.AsOf = time.Time{} })
-		w.finish()
-		w.expectOnce("stop", 3750*time.Millisecond)
-	})
-}
-
 func TestOnKnativeAQueueBehindALongRequestIsServed(t *testing.T) {
 	inWorld(t, drain.Settings{Knative: true}, drain.Config{}, func(w *world) {
 		w.request(20 * second)

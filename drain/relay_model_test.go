@@ -19,6 +19,8 @@ type relay struct {
 	served, cut, refused, streamsCut uint64
 	// watched is what a watch adds to the counters.
 	watched drain.Counters
+	// stuck, if set, blocks the relay until it is closed.
+	stuck chan struct{}
 }
 
 func (w *world) arrive() {
@@ -81,10 +83,16 @@ func (w *world) breakOff() {
 	w.generation, w.load.InFlight = w.generation+1, 0
 }
 
+// awaitLoop blocks while the relay's loop is stuck.
+func (w *world) awaitLoop() {
+	var stuck chan struct{}
+	if w.locked(func() { stuck = w.stuck }); stuck != nil {
+		<-stuck
+	}
+}
+
 func (w *world) Load() (load drain.Load) {
-	var frozen time.Duration
-	w.locked(func() { frozen = time.Until(w.frozenUntil) })
-	time.Sleep(frozen)
+	w.awaitLoop()
 	w.locked(func() {
 		if load = w.load; !w.closed {
 			load.Undelivered = 0
@@ -99,7 +107,7 @@ func (w *world) Load() (load drain.Load) {
 func (w *world) Counters() (counters drain.Counters) {
 	w.locked(func() {
 		counters = w.watched
-		counters.Cut, counters.StreamsCut = w.cut+uint64(w.load.InFlight), w.streamsCut
+		counters.Cut, counters.StreamsCut = counters.Cut+w.cut+uint64(w.load.InFlight), w.streamsCut
 	})
 	return counters
 }

@@ -14,7 +14,7 @@ const (
 	OutcomeClean Outcome = "clean"
 	// OutcomeUnknown means that a client may have, where the traffic could not be seen well enough to tell.
 	OutcomeUnknown Outcome = "unknown"
-	// OutcomeCut means that a request was lost, or a stream broken.
+	// OutcomeCut means that a request was lost, a stream was broken, or the app began to answer with errors.
 	OutcomeCut Outcome = "cut"
 	// OutcomeAppExited means that the app ended before it was asked to.
 	OutcomeAppExited Outcome = "app_exited"
@@ -41,12 +41,17 @@ type Report struct {
 	StreamsClosed uint64 `json:"streams_closed"`
 	// StreamsCut counts the streams that ended without their protocol's orderly end.
 	StreamsCut uint64 `json:"streams_cut"`
+	// ServerErrors counts the app's 5xx answers, and its gRPC calls that ended with UNAVAILABLE.
+	ServerErrors uint64 `json:"server_errors"`
 	// LateConnections counts those refused after the port had closed.
 	LateConnections uint64 `json:"late_connections"`
 	// BypassConnections counts those that reached a relayed app's own port directly.
 	BypassConnections uint64 `json:"bypass_connections"`
 	// PersistentClients counts the watched connections that were still bringing requests when the app was released.
 	PersistentClients uint64 `json:"persistent_clients"`
+	// Capture and Overloads are set only under --capture.
+	Capture   Capture `json:"capture,omitempty"`
+	Overloads uint64  `json:"overloads,omitempty"`
 	// LastArrivalSeconds is negative if the last request came before the trigger, and nil if none ever came.
 	LastArrivalSeconds *float64 `json:"last_arrival_seconds"`
 	// LastConnectionSeconds is the same for new connections.
@@ -66,9 +71,10 @@ type Report struct {
 	adviceCodes string
 }
 
+// counters includes the losses of a crash that came just before the shutdown that it caused.
 func (s *shutdown) counters() Counters {
-	counters := s.traffic.Counters()
-	if s.drained.appWent && !s.appReported {
+	counters := s.pod.traffic.Counters()
+	if s.drained.appLeftEarly && !s.pod.appReported {
 		counters.Cut += counters.CutJustBefore
 		counters.StreamsCut += counters.StreamsCutJustBefore
 	}
@@ -78,62 +84,78 @@ func (s *shutdown) counters() Counters {
 	return counters
 }
 
-func (s *shutdown) report(unhooked bool) {
-	counters := s.counters()
+func (s *shutdown) report(counters Counters, missedAppHook bool) {
+	pod := s.pod
 	// A sidecar without a hook of its own is told to stop only after the report on its app.
-	if s.appReported && counters.Cut+counters.StreamsCut == 0 {
+	if pod.appReported && counters.Cut+counters.StreamsCut == 0 {
 		return
 	}
 	r := Report{
-		Trigger:               s.cause,
-		Pod:                   s.config.Pod,
+		Outcome:               s.outcome(counters),
+		Trigger:               s.triggers.first,
+		Pod:                   pod.config.Pod,
 		Observed:              cmp.Or(counters.Observed, ObservedRequests),
 		RequestsServed:        counters.Served,
 		RequestsCut:           counters.Cut,
 		RequestsTotal:         counters.Total,
 		StreamsClosed:         counters.StreamsClosed,
 		StreamsCut:            counters.StreamsCut,
+		ServerErrors:          counters.ServerErrors,
 		LateConnections:       counters.LateConnections,
 		BypassConnections:     counters.BypassConnections,
-		LastArrivalSeconds:    s.sinceTrigger(s.load.LastArrival),
-		LastConnectionSeconds: s.sinceTrigger(s.load.LastConnection),
+		PersistentClients:     counters.PersistentClients,
+		Capture:               counters.Capture,
+		Overloads:             counters.Overloads,
+		LastArrivalSeconds:    s.sinceTrigger(pod.load.lastOfAnyArrival()),
+		LastConnectionSeconds: s.sinceTrigger(pod.load.LastConnection),
 		DrainSeconds:          seconds(s.drained.at.Sub(s.began)),
-		StopSeconds:           seconds(cmp.Or(s.gone, s.now).Sub(s.drained.at)),
-		ExitCode:              s.app.ExitCode,
+		StopSeconds:           seconds(cmp.Or(s.app.goneAt, pod.now).Sub(s.drained.at)),
+		ExitCode:              pod.app.ExitCode,
 		OldestCut:             counters.OldestCut,
-		Stall:                 s.stall.Stall,
+		Stall:                 s.stall.evidence,
 		Late:                  s.reported,
 	}
-	if s.drained.unreadable != "" {
+	if s.drained.load.Unreadable != "" {
 		r.Observed = ObservedNothing
 	}
-	if s.arrivingFrom != "" {
-		r.PersistentClients = counters.PersistentClients
-	}
-	r.Outcome = s.outcome(counters)
-	s.advise(&r, counters, unhooked)
+	s.advise(&r, counters, missedAppHook)
 	s.reported = true
-	if s.config.OnReport != nil {
-		s.config.OnReport(r)
+	if pod.config.OnReport != nil {
+		pod.config.OnReport(r)
 	}
 }
 
 func (s *shutdown) outcome(counters Counters) Outcome {
 	switch {
-	case s.stall.Stall != nil:
+	case s.stall.evidence != nil:
 		return OutcomeStalled
-	case s.stage == appKilled || s.awaitsApp() || s.waitingFor == forRequests && counters.Cut == 0:
+	case s.app.killed() || s.awaitsApp() || s.waitingFor == forRequests && counters.Cut == 0:
 		return OutcomeDeadline
-	// Knative has the app signalled along with a sidecar.
-	case s.drained.appWent && !s.appReported && (!s.config.Sidecar || !s.budget.knative):
+	case s.drained.appLeftEarly && !s.pod.appReported && !s.appIsUnheld():
 		return OutcomeAppExited
-	case counters.Cut+counters.StreamsCut > 0:
+	case counters.Cut+counters.StreamsCut > 0 || counters.NewServerErrors:
 		return OutcomeCut
 	// A late connection may have been only a health check.
-	case counters.Unsure || counters.LateConnections > 0 || s.arrivingFrom != "" || s.leftTrafficBehind() || s.lostToQueueProxy(counters):
+	case counters.Unsure || counters.LateConnections > 0 || s.leftTrafficBehind() || s.lostToQueueProxy(counters):
 		return OutcomeUnknown
 	default:
 		return OutcomeClean
+	}
+}
+
+// leftTrafficBehind says whether clients were still coming when the drain ended. What became of them cannot be seen.
+func (s *shutdown) leftTrafficBehind() bool {
+	load, last := s.drained.load, s.drained.load.LastArrival
+	switch {
+	case load.Arriving:
+		return true
+	// A sidecar that stays has the requests wait for the next app.
+	case !s.triggers.exit:
+		return false
+	case s.restarting():
+		return s.restartNoticed.Sub(last) < maxQuiet
+	default:
+		return s.drained.unfinished == forQuiet && last.After(s.began) && s.drained.at.Sub(last) < minQuiet
 	}
 }
 

@@ -89,7 +89,7 @@ func TestASidecarToldToStopAfterItsAppHasGoneExitsAtOnce(t *testing.T) {
 	})
 }
 
-func TestAStalledNeighbourIsKilledAndItsReplacementLeftAlone(t *testing.T) {
+func TestAStalledAppContainerIsKilledAndItsReplacementLeftAlone(t *testing.T) {
 	inWorld(t, drain.Settings{Grace: seconds(300)}, sidecar, func(w *world) {
 		w.set(func() { w.stalled = true })
 		w.hook(drain.TriggerAppHook)
@@ -218,7 +218,7 @@ func TestAnAppThatClosesItsPortKeepsItsStreams(t *testing.T) {
 		w.hook(drain.TriggerSignal)
 		w.set(func() { w.app, w.load.Streams = drain.AppState{Presence: drain.Refusing}, 1 })
 		w.finish()
-		w.expectOnce("end streams", 19*second)
+		w.expectOnce("end streams", 26500*time.Millisecond)
 	})
 }
 
@@ -281,4 +281,71 @@ func TestAWatchdogThatCannotKillBeginsNoShutdown(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.expectNone("begin")
 	})
+}
+
+func TestAnAppWithoutAHookThatCutARequestAsItWentIsWarnedOf(t *testing.T) {
+	inWorld(t, grace30, sidecar, func(w *world) {
+		w.request(time.Hour)
+		time.Sleep(time.Minute)
+		w.set(func() { w.exit(143) })
+		w.hook(drain.TriggerHook)
+		assert.Contains(t, w.finish().Advice, "/prestop/app")
+	})
+}
+
+func TestAnAppThatReloadsOnItsSignalHasNotGone(t *testing.T) {
+	for name, c := range map[string]struct {
+		// signalAt is when the sidecar gets its own stop signal.
+		signalAt, closedFor time.Duration
+	}{
+		"beside an ordinary sidecar": {5*second + poll, second},
+		"beside a native one":        {never, 10 * second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, grace30, sidecar, func(w *world) {
+				w.set(func() { w.app.Killable = false })
+				w.hook(drain.TriggerHook)
+				w.ExpectSignal()
+				w.hook(drain.TriggerAppHook)
+				w.after(6*second, func() { w.app.Presence = drain.Refusing })
+				w.after(6*second+c.closedFor, func() { w.app.Presence = drain.Running })
+				if c.signalAt != never {
+					time.Sleep(c.signalAt)
+					w.hook(drain.TriggerSignal)
+				}
+				time.Sleep(time.Minute)
+				w.expectOnce("report", 29*second)
+				assert.Equal(t, drain.OutcomeDeadline, w.reports[0].Outcome)
+				assert.Contains(t, w.reports[0].Advice, "STOPSIGNAL")
+			})
+		})
+	}
+}
+
+func TestANativeSidecarLeavesAsSoonAsItsSignalShowsThatTheAppHasExited(t *testing.T) {
+	inWorld(t, grace30, sidecar, func(w *world) {
+		w.hook(drain.TriggerHook)
+		w.ExpectSignal()
+		w.hook(drain.TriggerAppHook)
+		w.after(6*second, func() { w.app = drain.AppState{Presence: drain.Refusing} })
+		time.Sleep(6*second + second/10)
+		w.hook(drain.TriggerSignal)
+		assert.Equal(t, drain.OutcomeClean, w.finish().Outcome)
+		w.expectOnce("exit", 6*second+second/10)
+	})
+}
+
+func TestAnUnheldAppIsWaitedForAndMayLeaveWhenItLikes(t *testing.T) {
+	for _, leavesAt := range []time.Duration{second, 20 * second} {
+		inWorld(t, grace30, drain.Config{Sidecar: true, AppUnheld: true}, func(w *world) {
+			w.request(0)
+			w.hook(drain.TriggerHook)
+			w.after(leavesAt, func() { w.exit(0) })
+			report := w.finish()
+			w.expectOnce("exit", leavesAt)
+			w.expectNone("stop", "kill")
+			assert.Equal(t, drain.OutcomeClean, report.Outcome)
+			assert.Empty(t, report.Advice)
+		})
+	}
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/drain"
 )
 
-// freeze stops the lifecycle's goroutine at its next look, and returns when that runs again.
+// freeze stops the lifecycle's goroutine at its next poll, and returns when that runs again.
 func (w *world) freeze(d time.Duration) {
 	w.set(func() { w.frozenUntil = time.Now().Add(d) })
 	time.Sleep(d)
 }
 
-func TestOurOwnAbsenceIsNotTakenForQuiet(t *testing.T) {
+func TestOurOwnPauseIsNotTakenForQuiet(t *testing.T) {
 	inWorld(t, drain.Settings{Grace: seconds(30), MinWait: seconds(1), Quiet: seconds(2)}, drain.Config{}, func(w *world) {
 		w.Terminate(drain.TriggerSignal)
 		w.traffic(busy, 2*second)
@@ -30,7 +30,7 @@ func TestOurOwnAbsenceIsNotTakenForQuiet(t *testing.T) {
 	})
 }
 
-func TestAfterAnAbsenceWhatCameInItIsReadBeforeAnIdlePodCloses(t *testing.T) {
+func TestAfterAPauseWhatCameInItIsReadBeforeAnIdlePodCloses(t *testing.T) {
 	inWorld(t, grace30, drain.Config{}, func(w *world) {
 		w.Terminate(drain.TriggerSignal)
 		w.freeze(6 * second)
@@ -41,7 +41,7 @@ func TestAfterAnAbsenceWhatCameInItIsReadBeforeAnIdlePodCloses(t *testing.T) {
 	})
 }
 
-func TestAnAbsenceCountsTowardsTheDeadlineAlone(t *testing.T) {
+func TestAPauseCountsTowardsTheDeadlineAlone(t *testing.T) {
 	inWorld(t, grace30, drain.Config{}, func(w *world) {
 		w.set(func() { w.stopTakes = never })
 		w.Terminate(drain.TriggerSignal)
@@ -81,21 +81,19 @@ func TestASlowClientThatStillAnswersKeepsThePodUpToTheDeadline(t *testing.T) {
 	})
 }
 
-func TestWhatNeverEndsIsBrokenOffWhenOnlyTheAppsStopTimeoutIsLeft(t *testing.T) {
-	for _, maxWait := range []*time.Duration{nil, seconds(10)} {
-		inWorld(t, drain.Settings{Grace: seconds(30), MaxWait: maxWait}, drain.Config{}, func(w *world) {
-			w.set(func() { w.stopTakes = never })
-			w.request(time.Hour)
-			w.Terminate(drain.TriggerSignal)
-			w.finish()
-			w.expectOnce("cut endless", 24*second)
-		})
-	}
-	inWorld(t, drain.Settings{}, drain.Config{}, func(w *world) {
-		w.set(func() { w.stopTakes = time.Minute })
+func TestAStuckRelayDoesNotStopTheDeadline(t *testing.T) {
+	inWorld(t, grace30, drain.Config{}, func(w *world) {
+		stuck := make(chan struct{})
+		defer close(stuck)
+		w.set(func() { w.stopTakes, w.lenient = never, true })
 		w.Terminate(drain.TriggerSignal)
-		w.finish()
-		w.expectNone("cut endless")
+		w.after(second, func() { w.stuck = stuck })
+		report := w.finish()
+		w.expectOnce("stop", 24*second)
+		w.expectOnce("kill", 29*second)
+		assert.Less(t, w.times("exit")[0], 30*second)
+		assert.Equal(t, drain.ObservedNothing, report.Observed)
+		assert.Contains(t, report.Advice, "stuck")
 	})
 }
 
@@ -160,13 +158,13 @@ func TestTheLineForProgramsEndsWithinWhatTheKubeletKeepsOfTwelveContainers(t *te
 		w.request(time.Hour)
 		w.Terminate(drain.TriggerSignal)
 		w.after(23*second, func() { w.stopTakes = never })
-		w.after(25*second, func() { w.stalled = true })
+		w.after(25*second, func() { w.stalled, w.watched.LateConnections = true, 1 })
 		message := w.finish().String()
 		line, found := strings.CutPrefix(strings.Split(message[:850], "\n")[1], "shutdownproxy-report: ")
 		require.True(t, found, message)
 		var fields map[string]any
 		require.NoError(t, json.Unmarshal([]byte(line), &fields))
-		assert.Equal(t, []any{"set_dump_signal", "raise_grace"}, fields["advice"])
+		assert.Equal(t, []any{"set_dump_signal", "late_connections"}, fields["advice"])
 		assert.Equal(t, []any{"stalled", "requests", 1.0}, []any{fields["outcome"], fields["observed"], fields["requests_cut"]})
 		assert.Len(t, fields["pod"], 253)
 	})

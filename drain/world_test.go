@@ -43,7 +43,9 @@ type world struct {
 	// obeysKubelet has the app signalled when its hook is released.
 	obeysKubelet bool
 	dumps        bool
-	looks        int
+	// lenient allows states that only a broken relay leads to.
+	lenient bool
+	polls   int
 	relay
 }
 
@@ -150,7 +152,7 @@ func (w *world) exit(code int) {
 	if w.app.Presence != drain.Exited {
 		w.app = drain.AppState{Presence: drain.Exited, ExitCode: &code}
 	}
-	w.ready = false
+	w.ready, w.load.Streams, w.load.Opaque = false, 0, 0
 	w.breakOff()
 }
 
@@ -160,11 +162,14 @@ func (w *world) replaceApp() {
 
 // forbid fails the test in a state that the real parts must never be put in.
 func (w *world) forbid(happened bool, what string) {
-	assert.False(w.t, happened, "at %v: %s", time.Since(w.zero), what)
+	assert.False(w.t, happened && !w.lenient, "at %v: %s", time.Since(w.zero), what)
 }
 
 func (w *world) State() (state drain.AppState) {
-	w.locked(func() { state, w.looks = w.app, w.looks+1 })
+	var frozen time.Duration
+	w.locked(func() { frozen = time.Until(w.frozenUntil) })
+	time.Sleep(frozen)
+	w.locked(func() { state, w.polls = w.app, w.polls+1 })
 	return state
 }
 
@@ -175,7 +180,6 @@ func (w *world) signal() {
 		return
 	}
 	w.forbid(!w.closed && !w.held, "the app was signalled while requests could reach it")
-	w.forbid(!w.endingStreams, "the app was signalled before its streams were ended")
 	if generation := w.generation; w.stopTakes != never {
 		w.after(w.stopTakes, func() {
 			if generation == w.generation {

@@ -25,6 +25,7 @@ func (r *Relay) Retire() {
 				}
 			}
 			r.shared.Ledger.BeginDrain()
+			r.shared.OpaqueMeter.Retire(r.loop.Running())
 			r.evictAt = 0
 			r.eachLink((*link).tick)
 		}
@@ -75,6 +76,7 @@ func (r *Relay) Hold() {
 func (r *Relay) Resume() {
 	r.loop.Control(func() {
 		r.shared.Ledger.EndDrain()
+		r.shared.OpaqueMeter.Retire(time.Time{})
 		r.shared.Mode = protocol.Mode{Closed: r.shared.Mode.Closed}
 		for _, l := range r.links {
 			l.EndAt = 0
@@ -86,7 +88,7 @@ func (r *Relay) Resume() {
 func (r *Relay) Cut() {
 	r.loop.Control(func() {
 		r.eachLink(func(l *link) {
-			if l.app.Open && l.Protocol.Work().Requests > 0 {
+			if work := l.Protocol.Work(); l.app.Open && work.Requests > 0 && !work.Opaque {
 				l.DropApp(true)
 				l.BreakOff()
 			}

@@ -12,13 +12,15 @@ func (r *Relay) Load() (load drain.Load) {
 	r.loop.Inspect(func() {
 		counts := &r.shared.Ledger
 		load = drain.Load{
-			Open:           slices.ContainsFunc(r.listeners, (*listener).listening),
-			Arrivals:       counts.Arrivals,
-			LastArrival:    r.loop.TimeOf(counts.LastArrival),
-			Erring:         counts.Erring,
-			LastConnection: r.loop.TimeOf(counts.LastConnection),
-			LastCompletion: r.loop.TimeOf(counts.LastCompletion),
-			LastResponse:   r.loop.TimeOf(counts.LastResponse),
+			Open:              slices.ContainsFunc(r.listeners, (*listener).listening),
+			Arrivals:          counts.Arrivals,
+			LastArrival:       r.loop.TimeOf(counts.LastArrival),
+			Arriving:          r.shared.OpaqueMeter.Arriving(r.loop.Running()),
+			LastOpaqueArrival: r.loop.TimeOf(counts.LastOpaqueArrival),
+			Erring:            counts.Erring,
+			LastConnection:    r.loop.TimeOf(counts.LastConnection),
+			LastCompletion:    r.loop.TimeOf(counts.LastCompletion),
+			LastResponse:      r.loop.TimeOf(counts.LastResponse),
 		}
 		for _, port := range r.listeners {
 			if r.shared.Draining() && !r.shared.Mode.Holding {
@@ -32,6 +34,12 @@ func (r *Relay) Load() (load drain.Load) {
 			work := l.Protocol.Work()
 			load.InFlight += work.Requests
 			load.Streams += work.Streams
+			if work.Opaque {
+				load.Opaque++
+			}
+			if work.Unclear {
+				load.Unclear++
+			}
 			if work.Closing && l.Finishing() {
 				load.Closing++
 			}
@@ -65,11 +73,13 @@ func (r *Relay) Counters() (counters drain.Counters) {
 	})
 	r.loop.Inspect(func() {
 		draft := r.shared.Ledger.Draft()
-		draft.Opaque = draft.Opaque || slices.ContainsFunc(r.listeners, func(port *listener) bool { return port.route.TCP })
 		for _, l := range r.links {
 			l.countAsEnded(draft)
 		}
 		counters = draft.Counters()
+		if slices.ContainsFunc(r.listeners, func(port *listener) bool { return port.route.TCP }) {
+			counters.Observed = drain.ObservedConnections
+		}
 	})
 	return counters
 }

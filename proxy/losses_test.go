@@ -112,8 +112,9 @@ func TestEveryLossInADrainIsCountedOnce(t *testing.T) {
 			app.tell(client, "\x01\x01a")
 			r.endStreamsNow()
 		}, counts{served: 1, streamsCut: 1}},
-		"a WebSocket whose app dies": {func(r *rig) {
+		"a WebSocket whose app dies in a message": {func(r *rig) {
 			client, app := r.websocket()
+			app.tell(client, "\x81\x02a")
 			app.Close()
 			client.expectEnd("")
 		}, counts{served: 1, streamsCut: 1}},
@@ -124,9 +125,9 @@ func TestEveryLossInADrainIsCountedOnce(t *testing.T) {
 			app.Close()
 			client.expectEnd("")
 		}, counts{served: 1}},
-		"an event stream whose app dies": {func(r *rig) {
+		"an event stream whose app dies in an event": {func(r *rig) {
 			client, app := r.open(get)
-			app.tell(client, eventsOK)
+			app.tell(client, eventsOK+"4\r\ndata\r\n")
 			app.Close()
 			client.expectEnd("")
 		}, counts{streamsCut: 1}},
@@ -272,19 +273,6 @@ func TestAProbesPathIsAnsweredOnlyOnItsOwnRoute(t *testing.T) {
 	r.Retire()
 	r.open(request)
 	assert.Equal(t, 1, r.Load().InFlight)
-}
-
-func TestAnOpaqueConnectionThatIsEndedInUseLeavesTheReportUnsure(t *testing.T) {
-	for name, answers := range map[string]bool{"the client waits": false, "it is idle": true} {
-		r := newRig(t, proxy.Config{})
-		client, app := r.open("\x16")
-		if answers {
-			app.tell(client, "\x17")
-		}
-		r.endStreamsNow()
-		client.expectEnd("")
-		assert.Equal(t, !answers, r.Counters().Unsure, name)
-	}
 }
 
 func TestAStreamThatTheAppEndsIsCutIfItsEndNeverArrives(t *testing.T) {

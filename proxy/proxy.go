@@ -39,6 +39,8 @@ type Config struct {
 	UnreadyDelay time.Duration
 	// Source says where connections to the app come from.
 	Source Source
+	// Quiet is --quiet, if it was given. It sets how long opaque connections hold a drain.
+	Quiet *time.Duration
 	// MemoryLimit is the container's, in bytes. If it is set, connections and their buffers are kept within it.
 	MemoryLimit int
 	// AppSharesMemory means that the app is under the same limit.
@@ -99,7 +101,7 @@ func New(config Config) (*Relay, error) {
 	r := &Relay{config: config, log: cmp.Or(config.Log, zap.NewNop()), loop: events, maxLinks: connectionLimit(config.MemoryLimit)}
 	r.limiter = memoryLimiter{relay: r, timer: events.NewTimer(&r.limiter)}
 	r.shared = protocol.Shared{
-		Clock: &events.Clock, Memory: &events.Memory, Ledger: ledger.Ledger{Clock: &events.Clock},
+		Clock: &events.Clock, Memory: &events.Memory, Ledger: ledger.Ledger{Clock: &events.Clock}, OpaqueMeter: drain.OpaqueMeter{Quiet: config.Quiet},
 		Options: protocol.Options{
 			UpstreamIdle: config.UpstreamIdle, UnreadyDelay: config.UnreadyDelay, ForwardedFor: config.ForwardedFor, EnvoyHealthHeader: config.EnvoyHealthHeader,
 		},

@@ -78,18 +78,19 @@ func TestStreamsAreEndedEvenlyOverTheSpread(t *testing.T) {
 	r := newRig(t, proxy.Config{})
 	var clients []*peer
 	for range 4 {
-		client, _ := r.open("\x16")
+		client, _ := r.websocket()
 		clients = append(clients, client)
 	}
 	r.Age(time.Second)
 	r.Retire()
 	r.EndStreams(4 * time.Hour)
 	for i, client := range clients {
-		client.expectEnd("")
-		assert.Equal(t, len(clients)-i-1, r.Load().Streams)
+		client.expect(goingAway)
+		client.reset()
+		r.await("its end", func(load drain.Load) bool { return load.Streams == len(clients)-i-1 })
+		assert.EqualValues(t, i+1, r.Counters().StreamsClosed)
 		r.Age(time.Hour)
 	}
-	assert.EqualValues(t, 4, r.Counters().StreamsClosed)
 }
 
 func TestAnEventStreamEndsAfterAWholeEvent(t *testing.T) {
@@ -148,12 +149,12 @@ func TestATCPRouteLetsTheServerSpeakFirstAndPassesHalfCloses(t *testing.T) {
 	r := newRig(t, proxy.Config{Routes: []proxy.Route{{TCP: true}}})
 	client, app := r.dial(), r.accept()
 	app.tell(client, "220 ready\r\n")
-	assert.Zero(t, r.Load().Arrivals)
+	assert.Zero(t, r.Load().LastOpaqueArrival)
 	app.halfClose()
 	client.expectEnd("")
 	client.tell(app, get)
 	client.tell(app, get)
-	assert.EqualValues(t, 1, r.Load().Arrivals, "data on an open stream is no arrival")
+	assert.NotZero(t, r.Load().LastOpaqueArrival)
 	client.halfClose()
 	app.expectEnd("")
 	r.awaitIdle()

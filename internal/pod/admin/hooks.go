@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -23,6 +24,8 @@ const (
 type Hooks struct {
 	// Terminate is nil where there are no hooks, as under run.
 	Terminate func(drain.Trigger) <-chan struct{}
+	// ExpectSignal, if set, is called when the sidecar's own hook has come from the kubelet.
+	ExpectSignal func()
 	// Token is what hooks must send. An empty one lets nobody in.
 	Token string
 	Count func(accepted bool)
@@ -46,6 +49,10 @@ func (h Hooks) handler(trigger drain.Trigger, log *zap.Logger) http.HandlerFunc 
 		control := http.NewResponseController(w)
 		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
 		drained := h.Terminate(trigger)
+		// Nothing follows a hook that is called by hand.
+		if trigger == drain.TriggerHook && h.ExpectSignal != nil && strings.HasPrefix(r.UserAgent(), "kube-lifecycle/") {
+			h.ExpectSignal()
+		}
 		select {
 		case <-drained:
 		case <-r.Context().Done():

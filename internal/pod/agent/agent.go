@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"sync"
 	"syscall"
 	"time"
 
@@ -56,8 +57,8 @@ type agent struct {
 		Run(context.Context)
 	}
 	watches
-	// stirs wakes a lifecycle that rests.
-	stirs     chan struct{}
+	// wakeUps end the long wait of an idle lifecycle.
+	wakeUps   chan struct{}
 	monitor   *health.Monitor
 	lifecycle *drain.Lifecycle
 	metrics   *metrics.Metrics
@@ -95,7 +96,7 @@ func newAgent(c *config.Config, version string) (*agent, error) {
 	}
 	debug.SetGCPercent(gcPercent)
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), mostProcessors))
-	a := &agent{Plan: plan, version: version, caught: catchSignals(), log: newLogger(c.LogFormat), stirs: make(chan struct{}, 1)}
+	a := &agent{Plan: plan, version: version, caught: catchSignals(), log: newLogger(c.LogFormat), wakeUps: make(chan struct{}, 1)}
 	if err := a.openTraffic(); err != nil {
 		return nil, err
 	}
@@ -125,8 +126,8 @@ func (a *agent) openTraffic() (err error) {
 		return nil
 	}
 	settings := proxy.Config{
-		UpstreamIdle: a.UpstreamIdle, ForwardedFor: a.ForwardedFor, ProxyProtocol: a.ProxyProtocol, UnreadyDelay: a.Timing.UnreadyDelay,
-		EnvoyHealthHeader: a.EnvoyHealthHeader, Source: relaySources[a.Source], Dialled: a.own.Dialled, OnActivity: a.stir, Log: a.log,
+		UpstreamIdle: a.UpstreamIdle, ForwardedFor: a.ForwardedFor, ProxyProtocol: a.ProxyProtocol, UnreadyDelay: a.Timing.UnreadyDelay, Quiet: a.Timing.Quiet,
+		EnvoyHealthHeader: a.EnvoyHealthHeader, Source: relaySources[a.Source], Dialled: a.own.Dialled, OnActivity: a.wake, Log: a.log,
 	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		settings.MemoryLimit, settings.AppSharesMemory = int(min(limit, math.MaxInt)), !a.Sidecar
@@ -168,12 +169,12 @@ func explainPort(err error, flag string) error {
 func (a *agent) supervise(app app) {
 	a.monitor = health.NewMonitor(health.Config{
 		Liveness: a.LivenessProbe, Readiness: a.ReadinessProbe, Period: a.ProbePeriod, LivenessPeriod: a.LivenessPeriod, Timeout: a.ProbeTimeout,
-		UnreadyDelay: a.Timing.UnreadyDelay, StallTimeout: a.StallAfter, Activity: app.Activity, Dialled: a.own.Dialled, OnFailure: a.stir, Log: a.log,
+		UnreadyDelay: a.Timing.UnreadyDelay, StallTimeout: a.StallAfter, Activity: app.Activity, Dialled: a.own.Dialled, OnFailure: a.wake, Log: a.log,
 	})
 	a.announcer = &announcer{log: a.log, notify: a.Notify, terminationLog: &terminationLog{path: a.TerminationLog}, fallbackToLogs: a.FallbackToLogs, budget: a.Budget}
 	settings := drain.Config{
 		Budget: a.Budget, Pod: podName(), Sidecar: a.Sidecar, SharedHook: a.EnvoyAdmin != "", Watchdog: a.Watchdog,
-		Traffic: a.allTraffic, App: app, Health: a.monitor, Rest: a.rest(), Stirs: a.stirs, PodStays: a.podStays(), Log: a.log,
+		Traffic: a.allTraffic, App: app, Health: a.monitor, IdlePoll: a.idlePoll(), Wake: a.wakeUps, PodStays: a.podStays(), Log: a.log,
 		OnBegin: a.announcer.begin,
 		OnReport: func(report drain.Report) {
 			if !report.Late {
@@ -205,18 +206,19 @@ func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int,
 		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook}, Kubelet: a.noteKubelet,
 	}
 	if a.Sidecar {
-		routes.Hooks.Terminate = a.lifecycle.Terminate
+		routes.Hooks.Terminate, routes.Hooks.ExpectSignal = a.lifecycle.Terminate, a.lifecycle.ExpectSignal
 	}
 	tasks = append(tasks, a.monitor.Run)
-	if a.traffic != nil {
-		tasks = append(tasks, a.traffic.Run)
-	}
 
 	// A failure begins a shutdown, which needs the other tasks, so only the lifecycle's end cancels them.
 	ctx, cancel := context.WithCancel(ctx)
 	var group errgroup.Group
 	for _, task := range tasks {
 		group.Go(func() error { task(ctx); return nil })
+	}
+	var relaying sync.WaitGroup
+	if a.traffic != nil {
+		relaying.Go(func() { a.traffic.Run(ctx) })
 	}
 	group.Go(func() error {
 		err := admin.Serve(ctx, a.adminPort, routes)
@@ -231,6 +233,8 @@ func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int,
 	// Probes are still answered while a slow reader of the log is waited for.
 	a.announcer.finish()
 	cancel()
+	// A relay that is stuck must not keep the process.
+	awaitGroup(&relaying, exitTime)
 	if err := group.Wait(); err != nil {
 		return exitFailed, fmt.Errorf("the admin port failed: %w", err)
 	}

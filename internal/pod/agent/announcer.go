@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,9 +20,9 @@ import (
 const (
 	notifyTimeout = 5 * time.Second
 	// How long an exit waits for a notification that is stuck, and at least for the termination log.
-	announcePatience = 200 * time.Millisecond
+	announceTimeout = 200 * time.Millisecond
 	// How long it waits at most for a slow disk, and for a slow reader of stderr.
-	recordPatience = 5 * time.Second
+	recordTimeout = 5 * time.Second
 	// The rest of the exit can take this long, and is to be over by the deadline too.
 	exitTime = time.Second
 )
@@ -78,7 +79,8 @@ func (a *announcer) report(r drain.Report) {
 	if r.Late {
 		message = "shutdown ended after its report"
 	}
-	if r.RequestsCut+r.StreamsCut == 0 && (r.Outcome == drain.OutcomeClean || r.Outcome == drain.OutcomeAppExited) {
+	harmless := []drain.Outcome{drain.OutcomeClean, drain.OutcomeUnknown, drain.OutcomeAppExited}
+	if r.RequestsCut+r.StreamsCut == 0 && slices.Contains(harmless, r.Outcome) {
 		level = zap.InfoLevel
 	}
 	a.log.Log(level, message, append(reportFields(r), logging.Vital)...)
@@ -109,17 +111,17 @@ func reportFields(r drain.Report) (fields []zap.Field) {
 
 // finish gives the report time to be written, but none that the grace period does not have.
 func (a *announcer) finish() {
-	limit := min(recordPatience, a.budget.Deadline-time.Since(a.began)-exitTime)
+	limit := min(recordTimeout, a.budget.Deadline-time.Since(a.began)-exitTime)
 	var waits sync.WaitGroup
-	waits.Go(func() { awaitGroup(&a.notifying, announcePatience) })
-	waits.Go(func() { awaitGroup(&a.recording, max(limit, announcePatience)) })
+	waits.Go(func() { awaitGroup(&a.notifying, announceTimeout) })
+	waits.Go(func() { awaitGroup(&a.recording, max(limit, announceTimeout)) })
 	logging.Flush(a.log, limit)
 	waits.Wait()
 	// Either may have had a failure to log.
 	_ = a.log.Sync()
 }
 
-func awaitGroup(group *sync.WaitGroup, patience time.Duration) {
+func awaitGroup(group *sync.WaitGroup, timeout time.Duration) {
 	done := make(chan struct{})
 	go func() {
 		group.Wait()
@@ -127,6 +129,6 @@ func awaitGroup(group *sync.WaitGroup, patience time.Duration) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 }

@@ -20,7 +20,7 @@ func (a *agent) runSidecar(ctx context.Context) (int, error) {
 	container := supervise.NewAppContainer(ctx, supervise.AppContainerConfig{
 		Name: a.AppContainer, Address: a.PresenceAddress(), Listening: a.watchedPresence(),
 		Signals: supervise.Signals{Stop: a.StopSignal, Dump: a.DumpSignal}, Log: a.log,
-		FromPod: a.Source == config.SourcePod, Phase: func() drain.Phase { return a.lifecycle.Status().Phase }, OnChange: a.stir,
+		FromPod: a.Source == config.SourcePod, Phase: func() drain.Phase { return a.lifecycle.Status().Phase }, OnChange: a.wake,
 	})
 	a.supervise(container)
 	ignore := func(syscall.Signal) {}

@@ -6,24 +6,25 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch"
 )
 
-// An idle relay is looked at only for what nothing announces: traffic that bypasses it, and a change of the app's user.
-const idleRest = 10 * time.Second
+// An idle relay is polled only for what nothing announces: traffic that bypasses it, and a change of the app's user.
+const idleRelayPoll = 10 * time.Second
 
-// rest is how long an idle lifecycle may sleep. Neither the socket table nor Envoy can say that a request has come.
-func (a *agent) rest() time.Duration {
+// idlePoll is the time between polls of an idle pod. Neither the socket table nor Envoy can say that a request has come.
+func (a *agent) idlePoll() time.Duration {
 	switch {
 	case a.EnvoyAdmin != "":
 		return 0
 	case a.watch != nil:
 		return watch.ServingPace
 	default:
-		return idleRest
+		return idleRelayPoll
 	}
 }
 
-func (a *agent) stir() {
+// wake has an idle lifecycle poll at once.
+func (a *agent) wake() {
 	select {
-	case a.stirs <- struct{}{}:
+	case a.wakeUps <- struct{}{}:
 	default:
 	}
 }

@@ -49,7 +49,10 @@ func (s *Source) Counters() drain.Counters {
 	counters.Cut = unsigned(latest.active + broken)
 	counters.StreamsCut = unsigned(latest.streams() + streamsReset)
 
-	// While the app is serving, a server error may be its own answer.
+	counters.ServerErrors = unsigned(early.errors + late.errors)
+	// Envoy's counts do not say when an error came, so only an app that has never failed is known not to be failing already.
+	counters.NewServerErrors = early.errors > 0 && first.errors == 0
+
 	failedEarly := early.errors > 0 || early.doubtful && shut.clusters.known || early.resets > 0 && d.upgrades
 	endsUnseen := upgradesGone > streamsReset || d.atStreamsEnd.opaqueActive > latest.opaqueActive
 	counters.Unsure = d.unsure || failedEarly || late.doubtful || endsUnseen || latest.pending > 0

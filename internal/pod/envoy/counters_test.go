@@ -26,7 +26,7 @@ func TestCountersAreCleanOnlyIfNoLossCouldBeSeen(t *testing.T) {
 		},
 		"a server error during the drain": {
 			atClose: counts{requests: 1, responses: 1, errors: 1}, last: counts{requests: 1, responses: 1, errors: 1},
-			want: drain.Counters{Served: 1, Unsure: true, Total: 1},
+			want: drain.Counters{ServerErrors: 1, NewServerErrors: true, Served: 1, Unsure: true, Total: 1},
 		},
 		"a restart of Envoy": {first: counts{requests: 9, responses: 9}, want: drain.Counters{Unsure: true}},
 		"opaque traffic":     {atClose: counts{opaque: 1}, last: counts{opaque: 1}, want: drain.Counters{Observed: drain.ObservedConnections}},

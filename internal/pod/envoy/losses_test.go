@@ -63,7 +63,7 @@ func TestEnvoysOwnRepliesAreNoSignOfLife(t *testing.T) {
 
 func TestAGRPCCallThatEnvoyFailsAfterCloseIsLost(t *testing.T) {
 	for hide, want := range map[string]drain.Counters{
-		"":         {Cut: 1, Total: 1},
+		"":         {Cut: 1, ServerErrors: 1, Total: 1},
 		"cluster.": {Served: 1, Unsure: true, Total: 1},
 	} {
 		t.Run("hiding "+hide, func(t *testing.T) {

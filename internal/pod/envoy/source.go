@@ -90,7 +90,7 @@ func (s *Source) Load() drain.Load {
 		Open: true, Unreadable: s.unreadable(),
 		Arrivals: h.arrivals, LastArrival: h.lastArrival(), LastCompletion: h.lastCompletion, LastResponse: h.lastResponse,
 	}
-	// Once Envoy has exited, its last figures must not keep the sidecar waiting.
+	// Once Envoy has exited, its last counts must not keep the sidecar waiting.
 	if s.reading.err != nil {
 		return load
 	}
@@ -144,6 +144,8 @@ func (s *Source) shut(done *bool) {
 	if s.drain.shutAt.IsZero() {
 		s.drain.shutAt, s.drain.atShut = time.Now(), s.history.latest
 		s.drain.unsure = s.drain.unsure || s.reading.err != nil
+		// Envoy is about to be signalled, and its streams end with it.
+		s.giveUpStreams(0)
 	}
 	s.failing = true
 	if !*done {
@@ -156,6 +158,10 @@ func (s *Source) shut(done *bool) {
 func (s *Source) EndStreams(spread time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.giveUpStreams(spread)
+}
+
+func (s *Source) giveUpStreams(spread time.Duration) {
 	if end := time.Now().Add(spread); s.drain.streamsEnd.IsZero() || end.Before(s.drain.streamsEnd) {
 		s.drain.streamsEnd, s.drain.atStreamsEnd = end, s.history.latest
 	}

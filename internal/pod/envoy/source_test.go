@@ -84,7 +84,7 @@ func TestAServerErrorIsNoSignOfLifeAndAfterCloseIsALostRequest(t *testing.T) {
 	p.source.Close()
 	p.finish <- http.StatusServiceUnavailable
 	assert.Zero(t, p.settled().LastResponse)
-	assert.Equal(t, drain.Counters{Cut: 1, Total: 1}, p.source.Counters())
+	assert.Equal(t, drain.Counters{Cut: 1, ServerErrors: 1, Total: 1}, p.source.Counters())
 }
 
 func TestStreamsHoldUpADrainUntilTheyAreToBeEnded(t *testing.T) {

@@ -60,6 +60,8 @@ type Fields struct {
 	Status, ContentType     string
 	// Sized and Encoded mean that the body has a stated length, and that it is compressed.
 	Sized, Encoded bool
+	// Unavailable means that a gRPC call has ended with that status.
+	Unavailable bool
 }
 
 // Reader cuts a byte stream into pieces. A piece is a whole header block, a whole PING or RST_STREAM, or any part of another frame.
@@ -237,6 +239,8 @@ func (r *Reader) noteField(field hpack.HeaderField) {
 		r.Fields.UserAgent = field.Value
 	case "content-type":
 		r.Fields.ContentType = field.Value
+	case "grpc-status":
+		r.Fields.Unavailable = field.Value == "14"
 	case "content-length":
 		r.Fields.Sized = true
 	case "content-encoding":

@@ -46,12 +46,13 @@ type Ledger struct {
 	Ended                 [results]uint64
 	Arrivals, Connections uint64
 	// These are by the clock's Wall.
-	LastArrival, LastConnection, LastCompletion, LastResponse loop.Instant
+	LastArrival, LastOpaqueArrival, LastConnection, LastCompletion, LastResponse loop.Instant
 	// Opaque means that the drain has had traffic whose requests cannot be seen.
-	// Unsure means that some of that was ended while it was in use.
+	// Unsure means that the kernel could not say whether some of its answers arrived.
 	Opaque, Unsure bool
 	// Erring means that the latest response was a server error.
-	Erring bool
+	Erring       bool
+	serverErrors serverErrors
 	// DrainBegan is zero unless there is a drain. atDrain is what had ended when the latest began.
 	DrainBegan loop.Instant
 	atDrain    [results]uint64
@@ -82,13 +83,6 @@ func (l *Ledger) Arrive() { l.Arrivals, l.LastArrival = l.Arrivals+1, l.Clock.Wa
 func (l *Ledger) Heard(q *Request) {
 	if !q.Uncounted && !q.IsStream(l.Clock.Now) {
 		l.LastResponse = l.Clock.Wall
-	}
-}
-
-// Responding notes the status of a response.
-func (l *Ledger) Responding(q *Request, serverError bool) {
-	if !q.Uncounted {
-		l.Erring = serverError
 	}
 }
 
@@ -146,6 +140,7 @@ func (l *Ledger) expireBurst() {
 func (l *Ledger) BeginDrain() {
 	l.expireBurst()
 	l.atDrain, l.DrainBegan, l.Opaque, l.Unsure = l.Ended, l.Clock.Now, false, false
+	l.serverErrors.inDrain = errorCounts{}
 }
 
 // EndDrain undoes BeginDrain.
@@ -166,8 +161,12 @@ func (l *Ledger) Counters() drain.Counters {
 	since := func(result Result) uint64 { return l.Ended[result] - l.atDrain[result] }
 	counters := drain.Counters{
 		Served: since(Served), Cut: since(Cut), StreamsClosed: since(StreamClosed), StreamsCut: since(StreamCut),
-		CutJustBefore: l.burst[Cut], StreamsCutJustBefore: l.burst[StreamCut], Total: l.Ended[Served], OldestCut: l.oldestCut, Unsure: l.Unsure,
+		CutJustBefore: l.burst[Cut], StreamsCutJustBefore: l.burst[StreamCut], Total: l.Ended[Served], OldestCut: l.oldestCut,
+		StreamsEnded: since(StreamEnded),
 	}
+	var doubtful bool
+	counters.ServerErrors, counters.NewServerErrors, doubtful = l.serverErrors.judge(l.DrainBegan)
+	counters.Unsure = doubtful || l.Opaque || l.Unsure
 	if l.Opaque {
 		counters.Observed = drain.ObservedConnections
 	}

@@ -26,6 +26,9 @@ func (l *Loop) advance() {
 	}
 }
 
+// Running is Now as a time, for code that takes times. It has no meaning beyond its distance from others like it.
+func (c *Clock) Running() time.Time { return time.Unix(0, int64(c.Now)) }
+
 // TimeOf converts an instant of Wall.
 func (c *Clock) TimeOf(at Instant) time.Time {
 	if at == 0 {

@@ -5,6 +5,7 @@ package protocol
 import (
 	"time"
 
+	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/ledger"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/loop"
 )
@@ -57,6 +58,8 @@ type Shared struct {
 	Ledger  ledger.Ledger
 	Options Options
 	Mode    Mode
+	// OpaqueMeter goes by the clock's Running.
+	OpaqueMeter drain.OpaqueMeter
 	// OutOfRoomUntil is renewed while new connections wait for room.
 	OutOfRoomUntil loop.Instant
 	// edited is a head that is being changed. It does not outlive an event.
@@ -95,6 +98,8 @@ type Work struct {
 	Requests, Streams int
 	// Closing means that a request may yet come.
 	Closing bool
+	// Opaque marks a connection whose requests cannot be seen, and Unclear one of those that may hold a request.
+	Opaque, Unclear bool
 	// partialHead means that one of the requests has not been read far enough to be forwarded.
 	partialHead bool
 	// IdleSince is set for a connection that is waiting for the first byte of a request.
@@ -153,13 +158,15 @@ func (c *Conn) Take(from *loop.SocketState, p []byte) (taken int) {
 // open enters a request, which is an arrival unless it is a probe.
 func (c *Conn) open(probe bool) *ledger.Request {
 	if !probe {
-		c.arrive()
+		c.Ledger.Arrive()
+		c.noteUse()
 	}
 	return c.Ledger.Open(probe)
 }
 
-func (c *Conn) arrive() {
-	if c.Ledger.Arrive(); !c.used {
+// noteUse is called for each arrival.
+func (c *Conn) noteUse() {
+	if !c.used {
 		c.used, c.Ledger.LastConnection = true, max(c.Ledger.LastConnection, c.Wall-(c.Now-c.Accepted))
 	}
 }

@@ -48,10 +48,10 @@ func (h *http1) relayEvents(p []byte) int {
 	return n
 }
 
-// tickEventStream ends the stream if it is due and can be, and says whether it did.
-func (h *http1) tickEventStream() bool {
+// endEventStream queues the end of the response, if it is between two events, and says whether it did.
+func (h *http1) endEventStream() bool {
 	events, byClose := h.events, h.responseBody.EndsByClose()
-	if !h.streamsDue() || !byClose && !events.rechunking && !h.responseBody.BetweenChunks() {
+	if !byClose && !events.rechunking && !h.responseBody.BetweenChunks() {
 		return false
 	}
 	if !events.scanner.BetweenEvents() {
@@ -62,6 +62,15 @@ func (h *http1) tickEventStream() bool {
 		h.client.Say([]byte(lastChunk))
 	}
 	h.conclude(h.dequeue(), ledger.StreamClosed)
+	return true
+}
+
+// tickEventStream ends the stream if it is due and can be, and says whether it did.
+func (h *http1) tickEventStream() bool {
+	byClose := h.responseBody.EndsByClose()
+	if !h.streamsDue() || !h.endEventStream() {
+		return false
+	}
 	h.link.DropApp(false)
 	if byClose || h.first != nil || h.bound || h.appCloses || !h.requestBody.Done() {
 		h.Finish()

@@ -101,7 +101,7 @@ func (h *http1) relayHead(p []byte) int {
 
 func (h *http1) beginResponse(head *h1.Head, raw []byte) {
 	h.responding, h.responseBody = true, head.Body
-	h.Ledger.Responding(h.first, head.Status >= http.StatusInternalServerError)
+	h.Ledger.Responding(h.first, head.Status)
 	h.appCloses, h.bound = h.appCloses || head.Closes, h.bound || head.BindsConnection
 
 	if h.Options.EnvoyHealthHeader && h.Draining() && (h.Now-h.Ledger.DrainBegan >= h.Options.UnreadyDelay || h.Finishing()) {
@@ -200,7 +200,12 @@ func (h *http1) switchProtocols(head *h1.Head) {
 }
 
 // AppEnded mirrors the app's close, so that a client's own rules for retrying apply as they would without a relay.
+// The exception is an event stream that the app drops in a drain, which is given its proper end.
 func (h *http1) AppEnded(reset bool) {
+	if dropped := h.events != nil && (reset || !h.responseBody.EndsByClose()); dropped && h.Draining() && h.endEventStream() {
+		h.Finish()
+		return
+	}
 	h.client.Say(h.app.Held.Bytes())
 	if h.responseBody.EndsByClose() && !reset {
 		h.appCloses = true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -208,8 +209,8 @@ func (h *http2) appPiece(piece []byte) {
 
 func (h *http2) respond(q *ledger.Request, frame *h2.Reader, piece []byte) {
 	h.Ledger.Heard(q)
-	if frame.Type == h2.Headers && frame.Fields.Status != "" {
-		h.Ledger.Responding(q, frame.Fields.Status[0] == '5')
+	if frame.Type == h2.Headers {
+		h.noteStatus(q, &frame.Fields)
 	}
 	switch events := h.events[frame.Stream]; {
 	case frame.EndsStream():
@@ -228,6 +229,17 @@ func (h *http2) respond(q *ledger.Request, frame *h2.Reader, piece []byte) {
 		}
 	case frame.Type == h2.Headers && !strings.HasPrefix(frame.Fields.Status, "1") && q.StreamFrom+q.EndlessFrom == 0:
 		h.beginResponse(q, frame)
+	}
+}
+
+func (h *http2) noteStatus(q *ledger.Request, fields *h2.Fields) {
+	status, _ := strconv.Atoi(cmp.Or(fields.Status, "0"))
+	if status >= http.StatusOK {
+		h.Ledger.Responding(q, status)
+	}
+	// For a stream, UNAVAILABLE is the proper way to say goodbye.
+	if fields.Unavailable && status < http.StatusInternalServerError && !q.IsStream(h.Now) {
+		h.Ledger.ServerError(q, http.StatusServiceUnavailable)
 	}
 }
 

@@ -139,9 +139,9 @@ func (h *http2) giveStreamsTheirEnds() {
 	}
 }
 
-// saveStreams keeps streams that were to be ended anyway from sharing the fate of the requests on their connection.
+// saveStreams gives streams their proper ends when their connection is lost in a drain.
 func (h *http2) saveStreams() {
-	if h.Mode.EndingStreams {
+	if h.Draining() {
 		h.giveStreamsTheirEnds()
 	}
 }

@@ -1,30 +1,15 @@
 package protocol
 
 import (
-	"time"
-
+	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/ledger"
-	"github.com/shutdownproxy/shutdownproxy/proxy/internal/loop"
 )
 
-// LingerSilence is how long a client must be silent to be taken for one that has finished.
-const LingerSilence = 2 * time.Second
-
-// An opaque connection on which the app spoke last, this long ago, is taken for idle.
-const opaqueCalm = time.Second
-
-// opaque relays what the relay cannot read, such as TLS. It is one stream, whatever requests it carries.
+// opaque relays what the relay cannot read, such as TLS. It cannot know of a safe moment to
+// close, so it never does. [drain.OpaqueMeter] says for how long it holds a drain.
 type opaque struct {
-	Discarding
-	*Conn
-	// entry is nil once the stream's end has been counted.
-	entry *ledger.Request
-	// silent is set until the client has sent something, which makes the connection an arrival.
-	silent bool
-	// heard is when the client last sent something or the app ended, whichever was later.
-	heard loop.Instant
-	// answered is when the app last sent something.
-	answered loop.Instant
+	duplex
+	turns drain.OpaqueConn
 }
 
 // becomeOpaque is for a connection whose first bytes are of no known protocol.
@@ -36,95 +21,75 @@ func (c *Conn) becomeOpaque() {
 }
 
 func (c *Conn) startOpaque() {
-	o := c.newOpaque()
-	o.silent, c.Protocol = true, &o
+	c.Protocol = c.newOpaque()
 	c.link.NeedApp(false)
-	c.Protocol.Tick()
-}
-
-func (c *Conn) newOpaque() opaque {
-	entry := c.Ledger.Open(false)
-	entry.StreamFrom = c.Now
-	return opaque{Conn: c, entry: entry}
-}
-
-// ends counts the stream's end, unless it has had one.
-func (o *opaque) ends(how ledger.Result) {
-	if o.entry != nil {
-		o.conclude(o.entry, how)
-		o.entry = nil
-	}
-}
-
-func (o *opaque) eachRequest(visit func(*ledger.Request)) {
-	if o.entry != nil {
-		visit(o.entry)
-	}
 }
 
 // tunnel turns a connection that has its app into an opaque one.
 func (c *Conn) tunnel() {
 	c.GiveUp(ledger.Unseen)
-	c.takeOver(new(c.newOpaque()))
+	o := c.newOpaque()
+	o.turns.AppSpoke = c.Running()
+	c.takeOver(o)
 }
 
-// takeOver has a stream's protocol go on from HTTP/1.
-func (c *Conn) takeOver(next Protocol) {
-	c.Protocol = next
-	c.client.Unpause()
-	c.link.Wake(c.Now)
+func (c *Conn) newOpaque() *opaque {
+	return &opaque{duplex: c.newDuplex(), turns: drain.OpaqueConn{Opened: c.Running()}}
 }
 
 func (o *opaque) fromClient(p []byte) int {
-	if o.heard = o.Now; o.silent {
-		o.silent = false
-		o.arrive()
+	if o.OpaqueMeter.Hear(&o.turns, o.Running()) {
+		o.Ledger.LastOpaqueArrival = o.Wall
+		o.noteUse()
 	}
-	o.Ledger.Opaque = o.Ledger.Opaque || o.Draining()
+	o.noteDoubt()
 	o.app.Pass(p)
 	return len(p)
 }
 
 func (o *opaque) fromApp(p []byte) int {
-	o.answered = o.Now
+	now := o.Running()
+	// A quick answer among few may be to a probe, which is no sign that the app serves its clients.
+	if asked := o.turns.ClientSpoke; asked.After(o.turns.AppSpoke) && (o.OpaqueMeter.Fast(now) || now.Sub(asked) >= drain.CheckTime) {
+		o.Ledger.LastResponse = o.Wall
+	}
+	if o.turns.AppSpoke = now; !o.turns.ClientSpoke.IsZero() {
+		o.noteDoubt()
+	}
 	o.client.Pass(p)
 	return len(p)
 }
 
-func (o *opaque) ClientEnded() { o.halfClose(o.app) }
-
 func (o *opaque) AppEnded(reset bool) {
-	if o.heard = o.Now; reset {
-		o.BreakOff()
-	} else {
-		o.ends(ledger.StreamEnded)
-		o.halfClose(o.client)
+	if o.used() && !o.client.EOF {
+		o.noteDoubt()
 	}
-}
-
-// halfClose passes a FIN on. The other direction stays open until it ends too.
-func (c *Conn) halfClose(to *loop.SocketState) {
-	to.FinWanted = true
-	if c.client.EOF && c.app.EOF {
-		c.Finish()
-	}
+	o.duplex.AppEnded(reset)
 }
 
 func (o *opaque) Tick() {
-	o.Ledger.Opaque = o.Ledger.Opaque || o.Draining() && !o.silent && !o.app.EOF
-	if !o.WaitsForNextApp() && o.streamsDue() {
-		// The client may be waiting for an answer, or for the rest of one.
-		inUse := o.heard > o.answered || o.answered != 0 && o.Now-o.answered < opaqueCalm
-		o.Ledger.Unsure = o.Ledger.Unsure || inUse && o.entry != nil && !o.client.EOF
-		o.ends(ledger.StreamClosed)
-		o.Finish()
+	if o.Finishing() && o.used() && !o.app.EOF {
+		o.noteDoubt()
 	}
 }
 
+func (o *opaque) used() bool { return !o.turns.ClientSpoke.IsZero() || !o.turns.AppSpoke.IsZero() }
+
+// noteDoubt keeps a drain's report from saying clean: a request may have been lost, or answered with an error, unseen.
+func (o *opaque) noteDoubt() { o.Ledger.Opaque = o.Ledger.Opaque || o.Draining() }
+
 func (o *opaque) Work() Work {
-	// A client's pool may keep a connection that the app has closed for a long time.
-	if o.app.EOF && o.Now-o.heard >= LingerSilence {
-		return Work{IdleSince: o.heard}
+	if o.app.EOF {
+		return Work{IdleSince: o.idleSince()}
 	}
-	return Work{Streams: 1}
+	turns := o.turns
+	turns.Unread, turns.Undelivered, turns.ClientClosed = o.app.Queued() > 0, o.client.Queued() > 0, o.client.EOF
+	switch o.OpaqueMeter.State(&turns, o.Running()) {
+	case drain.OpaqueInFlight:
+		return Work{Opaque: true, Requests: 1}
+	case drain.OpaqueUnclear:
+		return Work{Opaque: true, Unclear: true}
+	default:
+		return Work{Opaque: true}
+	}
 }

@@ -14,13 +14,13 @@ const closeHandshakeLimit = 5 * time.Second
 // websocket relays frames, and ends the stream with the closing handshake of RFC 6455, section 7:
 // the relay sends the client a Close, and the client's answer is the Close that the app sees.
 type websocket struct {
-	opaque
+	duplex
 	toApp, toClient ws.Reader
 	// closing is when the relay began to end the stream. From then the app's frames are dropped.
 	closing loop.Instant
 }
 
-func (c *Conn) becomeWebSocket() { c.takeOver(&websocket{opaque: c.newOpaque()}) }
+func (c *Conn) becomeWebSocket() { c.takeOver(&websocket{duplex: c.newDuplex()}) }
 
 func (w *websocket) fromClient(p []byte) int {
 	return w.relayFrames(w.client, w.app, &w.toApp, p)
@@ -52,16 +52,35 @@ func (w *websocket) relayFrames(from, to *loop.SocketState, frames *ws.Reader, p
 
 func (w *websocket) ClientEnded() {
 	w.ends(ledger.Unseen)
-	w.opaque.ClientEnded()
+	w.duplex.ClientEnded()
 }
 
-// AppEnded differs from an opaque stream's in that a FIN is no orderly end.
+// AppEnded takes a FIN without a Close for a broken stream. In a drain it sends the Close that the app did not.
 func (w *websocket) AppEnded(reset bool) {
-	if w.entry != nil {
+	switch {
+	case w.entry == nil:
+	case w.Draining() && w.toClient.BetweenMessages():
+		w.goAway()
+		w.Finish()
+		return
+	default:
 		w.Ledger.Close(w.entry, ledger.Cut)
 		w.entry = nil
 	}
-	w.opaque.AppEnded(reset)
+	// A reset could destroy a Close that the client has not read yet.
+	w.duplex.AppEnded(reset && (!w.Draining() || !w.toClient.Closed() && w.closing == 0))
+}
+
+func (w *websocket) goAway() {
+	w.client.Say([]byte(ws.GoingAway))
+	w.ends(ledger.StreamClosed)
+}
+
+func (w *websocket) Work() Work {
+	if since := w.idleSince(); since != 0 {
+		return Work{IdleSince: since}
+	}
+	return Work{Streams: 1}
 }
 
 func (w *websocket) Tick() {
@@ -72,8 +91,7 @@ func (w *websocket) Tick() {
 	}
 	if w.closing == 0 && w.streamsDue() && (w.toClient.BetweenMessages() || w.app.EOF) {
 		if w.closing = w.Now; !w.toClient.Closed() && !w.app.EOF {
-			w.client.Say([]byte(ws.GoingAway))
-			w.ends(ledger.StreamClosed)
+			w.goAway()
 		}
 	}
 	over := w.toApp.Closed() && w.toClient.Closed() || w.app.EOF
