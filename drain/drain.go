@@ -93,8 +93,6 @@ type Load struct {
 	// Receiving means that one of those clients still answers, and only has no room for more.
 	Receiving bool
 
-	// AsOf is unused.
-	AsOf time.Time
 	// Peers names a few addresses whose watched traffic has lately held the drain. Watched traffic
 	// goes straight to the app, so its clients cannot be told to go, nor be shut out.
 	Peers string

@@ -75,9 +75,9 @@ type OpaqueMeter struct {
 // Retire notes when a drain began. Give it the zero time when the pod serves again.
 func (m *OpaqueMeter) Retire(at time.Time) { m.retired = at }
 
-// Hear notes that a client sent data, and says whether that was an arrival: its first bytes, or new ones after the app's.
+// Hear notes that a client sent data, and says whether that was an arrival. More of an unanswered request is none.
 func (m *OpaqueMeter) Hear(c *OpaqueConn, at time.Time) (arrival bool) {
-	arrival = !c.AppSpoke.Before(c.ClientSpoke) || c.ClientSpoke.IsZero()
+	arrival = !c.AwaitsAnswer()
 	c.ClientSpoke = at
 	if !arrival || at.Sub(c.arrived) < arrivalSpacing {
 		return false

@@ -50,8 +50,9 @@ func TestAWatchHoldsTheSignalUntilARequestIsAnsweredAndTakesNoProbeForOne(t *tes
 
 func TestAWatchCountsARequestThatOutlastsTheDrain(t *testing.T) {
 	t.Parallel()
-	s := watching(t, "run", "--min-wait 0 --max-wait 1", app()...).serving()
-	s.AwaitOutput("app is up")
+	s := watching(t, "run", "--min-wait 0 --max-wait 1 --readiness http://:PORT/", app()...).serving()
+	// The probe shows that this port answers its clients.
+	s.AwaitOutput("readiness passes")
 	slow := s.slowRequest("1m")
 	s.terminate()
 	assert.Zero(t, <-slow)
@@ -70,12 +71,16 @@ func TestAWatchOnTheWrongPortIsStillASleepAndSaysSo(t *testing.T) {
 	report := s.report()
 	assert.GreaterOrEqual(t, report.DrainSeconds, 2.0)
 	assert.Equal(t, drain.ObservedNothing, report.Observed)
+	assert.Equal(t, drain.OutcomeUnknown, report.Outcome, "the app may have died before this sidecar started")
 	assert.Contains(t, report.Advice, "Nothing ever listened")
 	assert.Equal(t, 1, s.Count("nothing has listened on a watched port"))
 }
 
 func TestAWatchingSidecarSeesItsAppRestartAndDrainsAgain(t *testing.T) {
 	t.Parallel()
+	if !testnet.Enter(t) {
+		return
+	}
 	s := watching(t, "sidecar", "--hook-token "+token+" --min-wait 0 --quiet 0")
 	app := startBare(t, s.upstream)
 	s.serving()

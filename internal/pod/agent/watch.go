@@ -30,11 +30,11 @@ func (a *agent) watchedTraffic() (traffic drain.Traffic) {
 		if traffic == nil {
 			traffic = added
 		} else {
-			traffic = watch.Beside{First: traffic, Watch: added}
+			traffic = added.Beside(traffic)
 		}
 		return added
 	}
-	var bypass, asked watch.Config
+	bypass, asked := watch.Config{Secondary: true}, watch.Config{}
 	for _, route := range a.Ports {
 		// The table is searched by port, so an app on the relay's own port number, at another address, cannot be told from it.
 		if route.Upstream.Port != a.Admin.Port && !a.relaysPort(route.Upstream.Port) {
@@ -66,16 +66,12 @@ func (a *agent) watchedPresence() func() drain.Presence {
 	return a.watch.Presence
 }
 
-func (w *watches) each(call func(*watch.Watch)) {
+func (w *watches) noteKubelet(netip.Addr) {}
+
+func (w *watches) stopWatches() {
 	for _, each := range []*watch.Watch{w.watch, w.bypass} {
 		if each != nil {
-			call(each)
+			each.Stop()
 		}
 	}
 }
-
-func (w *watches) noteKubelet(address netip.Addr) {
-	w.each(func(each *watch.Watch) { each.NoteKubelet(address) })
-}
-
-func (w *watches) stopWatches() { w.each((*watch.Watch).Stop) }

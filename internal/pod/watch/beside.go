@@ -7,36 +7,30 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/drain"
 )
 
-// Beside is a source of traffic and a watch, drained as one.
-type Beside struct {
-	First drain.Traffic
-	Watch *Watch
+// Beside drains another source of traffic and the watch as one. What a watch never sets or does is left to that source.
+func (w *Watch) Beside(source drain.Traffic) drain.Traffic { return beside{source, w} }
+
+type beside struct {
+	drain.Traffic
+	watch *Watch
 }
 
-var _ drain.Traffic = Beside{}
-
-// Load implements [drain.Traffic].
-func (b Beside) Load() drain.Load {
-	load, watched := b.First.Load(), b.Watch.Load()
-	load.Open = load.Open || watched.Open
-	if !b.Watch.config.behindRelay() {
+func (b beside) Load() drain.Load {
+	load, watched := b.Traffic.Load(), b.watch.Load()
+	if !b.watch.config.Secondary {
 		// A relay drains as well as ever without its watch.
-		load.Unreadable = cmp.Or(load.Unreadable, watched.Unreadable)
-	}
-	if watched.Arrivals > 0 && (load.AsOf.IsZero() || watched.AsOf.Before(load.AsOf)) {
-		load.AsOf = watched.AsOf
+		load.Open, load.Unreadable = true, cmp.Or(load.Unreadable, watched.Unreadable)
 	}
 	load.Peers = cmp.Or(watched.Peers, load.Peers)
-	load.Arrivals += watched.Arrivals
-	load.LastArrival = latest(load.LastArrival, watched.LastArrival)
+	load.Arriving, load.Receiving = load.Arriving || watched.Arriving, load.Receiving || watched.Receiving
+	load.LastOpaqueArrival = latest(load.LastOpaqueArrival, watched.LastOpaqueArrival)
 	load.LastConnection = latest(load.LastConnection, watched.LastConnection)
 	load.LastCompletion = latest(load.LastCompletion, watched.LastCompletion)
 	load.LastResponse = latest(load.LastResponse, watched.LastResponse)
 	load.InFlight += watched.InFlight
 	load.Streams += watched.Streams
-	load.Closing += watched.Closing
+	load.Unclear += watched.Unclear
 	load.Undelivered += watched.Undelivered
-	load.Receiving = load.Receiving || watched.Receiving
 	return load
 }
 
@@ -47,9 +41,8 @@ func latest(a, b time.Time) time.Time {
 	return a
 }
 
-// Counters implements [drain.Traffic].
-func (b Beside) Counters() drain.Counters {
-	counters, watched := b.First.Counters(), b.Watch.Counters()
+func (b beside) Counters() drain.Counters {
+	counters, watched := b.Traffic.Counters(), b.watch.Counters()
 	if watched.Observed != "" && counters.Observed != drain.ObservedNothing {
 		counters.Observed = watched.Observed
 	}
@@ -65,33 +58,9 @@ func (b Beside) Counters() drain.Counters {
 	return counters
 }
 
-// Retire implements [drain.Traffic].
-func (b Beside) Retire() { b.each(drain.Traffic.Retire) }
-
-// EndStreams implements [drain.Traffic].
-func (b Beside) EndStreams(spread time.Duration) {
-	b.each(func(traffic drain.Traffic) { traffic.EndStreams(spread) })
-}
-
-// Close implements [drain.Traffic]. The watch comes first, so that it is counting by the time that a relay refuses.
-func (b Beside) Close() {
-	b.Watch.Close()
-	b.First.Close()
-}
-
-// Hold implements [drain.Traffic].
-func (b Beside) Hold() { b.each(drain.Traffic.Hold) }
-
-// Resume implements [drain.Traffic].
-func (b Beside) Resume() { b.each(drain.Traffic.Resume) }
-
-// Cut implements [drain.Traffic].
-func (b Beside) Cut() { b.each(drain.Traffic.Cut) }
-
-// CutEndless implements [drain.Traffic].
-func (b Beside) CutEndless() { b.each(drain.Traffic.CutEndless) }
-
-func (b Beside) each(call func(drain.Traffic)) {
-	call(b.First)
-	call(b.Watch)
-}
+// These go to the watch first, so that it is counting by the time that a relay refuses.
+func (b beside) Retire()                    { b.watch.Retire(); b.Traffic.Retire() }
+func (b beside) EndStreams(d time.Duration) { b.watch.EndStreams(d); b.Traffic.EndStreams(d) }
+func (b beside) Close()                     { b.watch.Close(); b.Traffic.Close() }
+func (b beside) Hold()                      { b.watch.Hold(); b.Traffic.Hold() }
+func (b beside) Resume()                    { b.watch.Resume(); b.Traffic.Resume() }

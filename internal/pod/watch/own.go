@@ -1,7 +1,7 @@
 package watch
 
 import (
-	"math"
+	"maps"
 	"net/netip"
 	"sync"
 	"syscall"
@@ -10,65 +10,64 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch/sockdiag"
 )
 
-// Own remembers the connections that this process makes to the app, which are not traffic. They
-// are known by their ports, since their addresses are those of any client in the pod, such as a
-// mesh's proxy, and most have gone before a look could find their descriptors.
-// The zero value is ready, and may be shared by goroutines.
+// Own remembers the connections that this process makes to watched ports, which are not traffic. They are known
+// by their source ports, since a mesh's proxy has the same address. The zero value is ready, for any goroutine.
 type Own struct {
 	mu sync.Mutex
-	// dials has the latest from each local port, so the range of those bounds it.
-	dials map[portPair]dial
-	epoch time.Time
+	// dials has, for each watched port, the dials that no poll has shown yet. A source in the pod has no address.
+	dials map[uint16]map[netip.AddrPort]dial
 }
 
-type portPair struct{ from, to uint16 }
-
 type dial struct {
-	// second counts from the epoch.
-	second uint32
-	fd     uint16
-	// unmet counts this port's dials whose other end no look has shown yet. Any further connection from it is a stranger's.
-	unmet uint16
+	at        time.Time
+	fd, count int
 }
 
 // Dialled notes a socket that is connected, or connecting, to a port of the app. Call it before the first write.
-func (o *Own) Dialled(fd int, port uint16) {
-	from := localPort(fd)
+func (o *Own) Dialled(fd int, port uint16) { o.DialledAs(fd, port, netip.Addr{}) }
+
+// DialledAs is Dialled for a socket that NAT shows to the app with a remote client's address.
+func (o *Own) DialledAs(fd int, port uint16, client netip.Addr) {
+	source := netip.AddrPortFrom(client.Unmap().WithZone(""), localPort(fd))
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if dials := o.dials[port]; dials != nil {
+		dials[source] = dial{time.Now(), fd, dials[source].count + 1}
+	}
+}
+
+// keep remembers a port's dials from the given time on, and older ones that are still open: a full queue can delay them.
+func (o *Own) keep(port uint16, since time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.dials == nil {
-		o.dials, o.epoch = map[portPair]dial{}, time.Now()
+		o.dials = map[uint16]map[netip.AddrPort]dial{}
 	}
-	ports := portPair{from, port}
-	o.dials[ports] = dial{second: uint32(time.Since(o.epoch) / time.Second), fd: uint16(fd), unmet: min(o.dials[ports].unmet, math.MaxUint16-1) + 1}
+	if o.dials[port] == nil {
+		o.dials[port] = map[netip.AddrPort]dial{}
+	}
+	maps.DeleteFunc(o.dials[port], func(source netip.AddrPort, d dial) bool {
+		return d.count == 0 || d.at.Before(since) && localPort(d.fd) != source.Port()
+	})
 }
 
-// made says whether the app's end of a connection, which was not yet in use at the given time, has this process at the other.
-// A connection that it has owned is not to be asked about again.
-func (o *Own) made(socket *sockdiag.Socket, since time.Time) bool {
-	if !isLocal(socket.Local.Addr(), socket.Remote.Addr()) {
-		return false
+// made says whether this process is at the other end of one of the app's sockets. It says so once for each dial.
+func (o *Own) made(socket *sockdiag.Socket) bool {
+	source := socket.Remote
+	if isLocal(socket) {
+		source = netip.AddrPortFrom(netip.Addr{}, source.Port())
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	ports := portPair{socket.Remote.Port(), socket.Local.Port()}
-	last, found := o.dials[ports]
-	// The end of that second, and one more for a socket that a look has passed over.
-	recent := o.epoch.Add(time.Duration(last.second+2) * time.Second).After(since)
-	// An older dial may have taken this long to get through a full queue.
-	if !found || !recent && localPort(int(last.fd)) != ports.from {
-		return false
+	d := o.dials[socket.Local.Port()][source]
+	if d.count > 0 {
+		o.dials[socket.Local.Port()][source] = dial{d.at, d.fd, d.count - 1}
 	}
-	if last.unmet--; last.unmet == 0 {
-		delete(o.dials, ports)
-	} else {
-		o.dials[ports] = last
-	}
-	return true
+	return d.count > 0
 }
 
-func isLocal(app, client netip.Addr) bool {
-	return app == client || app.IsLoopback() || client.IsLoopback()
+func isLocal(s *sockdiag.Socket) bool {
+	return s.Local.Addr() == s.Remote.Addr() || s.Local.Addr().IsLoopback() || s.Remote.Addr().IsLoopback()
 }
 
 func localPort(fd int) uint16 {
@@ -77,7 +76,6 @@ func localPort(fd int) uint16 {
 		return uint16(address.Port)
 	case *syscall.SockaddrInet6:
 		return uint16(address.Port)
-	default:
-		return 0
 	}
+	return 0
 }

@@ -1,6 +1,7 @@
 package watch_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,6 +13,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,85 +26,110 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/health"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
+	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 24, "how many seeded shutdowns to run")
+	seeds     = flag.Uint64("seeds", 48, "how many seeded shutdowns to run")
 	firstSeed = flag.Uint64("first-seed", 0, "the first of them")
 	lanes     = flag.Int("lanes", enoughSeeds, "how many of them run at once")
 )
 
-// Among this many, some lose requests and some are clean.
-const enoughSeeds = 12
+const (
+	// Among this many, some lose requests and some are clean.
+	enoughSeeds = 24
+	// Each seed runs in a process and a network of its own, and leaves its result in the folder that this variable names.
+	resultsVariable = "WATCH_SEED_RESULTS"
+)
 
 // Limits are short and routing lags, so that many of these shutdowns do lose requests.
 func TestNoReportIsCleanWhenAClientLostARequest(t *testing.T) {
 	if testing.Short() {
 		t.Skip("these trials run in real time, so they are in `make e2e-full` and `make seeds`")
 	}
-	var mu sync.Mutex
-	outcomes, withLoss, beforeLimit := map[drain.Outcome]int{}, map[drain.Outcome]int{}, map[drain.Outcome]int{}
-	var running sync.WaitGroup
-	room := make(chan struct{}, *lanes)
+	if os.Getenv(resultsVariable) != "" {
+		seed, err := strconv.ParseUint(strings.Trim(path.Base(flag.Lookup("test.run").Value.String()), "^$"), 10, 64)
+		require.NoError(t, err)
+		runSeed(t, seed)
+		return
+	}
+	folder := t.TempDir()
+	t.Setenv(resultsVariable, folder)
+	var running errgroup.Group
+	running.SetLimit(*lanes)
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		room <- struct{}{}
-		running.Go(func() {
-			defer func() { <-room }()
-			t.Run(fmt.Sprint(seed), func(t *testing.T) {
-				report, limit, losses := seededShutdown(t, rand.New(rand.NewPCG(seed, 0)))
-				mu.Lock()
-				defer mu.Unlock()
-				outcomes[report.Outcome]++
-				t.Logf("%s after %.1f s, with %d lost", report.Outcome, report.DrainSeconds, len(losses))
-				if report.DrainSeconds < (limit - 300*time.Millisecond).Seconds() {
-					beforeLimit[report.Outcome]++
-				}
-				if len(losses) > 0 {
-					withLoss[report.Outcome]++
-					assert.NotEqual(t, drain.OutcomeClean, report.Outcome, "%v\n%v", losses, report)
-				}
-				assert.LessOrEqual(t, int(report.RequestsCut), len(losses), "it claims a loss that there was not:\n%v", report)
-			})
-		})
+		running.Go(func() error { runSeed(t, seed); return nil })
 	}
-	running.Wait()
+	require.NoError(t, running.Wait())
+
+	files, err := os.ReadDir(folder)
+	require.NoError(t, err)
+	results := map[string]int{}
+	for _, file := range files {
+		_, result, _ := strings.Cut(file.Name(), " ")
+		results[result]++
+	}
 	// Printed, so that a long run shows it without a line for each seed.
-	fmt.Printf("outcomes: %v; of those with a loss: %v; of those that ended well before their limit: %v\n", outcomes, withLoss, beforeLimit)
-	if *seeds >= enoughSeeds {
-		assert.NotEmpty(t, withLoss, "no seed lost anything, so nothing was tested")
-		assert.Positive(t, outcomes[drain.OutcomeClean], "never being clean is no way to be true")
+	fmt.Println("results:", results)
+	if len(files) >= enoughSeeds {
+		assert.Positive(t, results["lossy unknown"]+results["lossy cut"], "no seed lost anything, so nothing was tested")
+		assert.GreaterOrEqual(t, results["lossless clean"]+results["lossy cut"], len(files)/8, "never being exact is no way to be true")
 	}
+}
+
+func runSeed(t *testing.T, seed uint64) {
+	t.Run(fmt.Sprint(seed), func(t *testing.T) {
+		if !testnet.Enter(t, "address add "+node+"/32 dev lo") {
+			return
+		}
+		report, losses := seededShutdown(t, rand.New(rand.NewPCG(seed, 0)))
+		kind := "lossless"
+		if len(losses) > 0 {
+			kind = "lossy"
+			assert.NotEqual(t, drain.OutcomeClean, report.Outcome, "%v\n%v", losses, report)
+		}
+		assert.LessOrEqual(t, int(report.RequestsCut), len(losses), "it claims a loss that there was not:\n%v", report)
+		require.NoError(t, os.WriteFile(filepath.Join(os.Getenv(resultsVariable), fmt.Sprintf("%d %s %s", seed, kind, report.Outcome)), nil, 0o600))
+	})
 }
 
 func upTo(random *rand.Rand, most time.Duration) time.Duration {
 	return time.Duration(random.Int64N(int64(most)))
 }
 
-// seededShutdown returns the report, the drain limit, and the failures of the requests that had reached the pod before it.
-func seededShutdown(t *testing.T, random *rand.Rand) (report drain.Report, limit time.Duration, losses []string) {
+// seededShutdown returns the report, and the failures of the requests that had reached the pod before it.
+func seededShutdown(t *testing.T, random *rand.Rand) (report drain.Report, losses []string) {
 	secure := random.IntN(3) == 0
 	old, next := startApp(t, secure), startApp(t, secure)
-	old.graceful = random.IntN(4) == 0
-	quiet := 300 * time.Millisecond
-	budget, err := drain.NewBudget(drain.Settings{
-		Grace: new(time.Minute), MinWait: new(upTo(random, quiet)), Quiet: &quiet, MaxWait: new(quiet + upTo(random, 5*time.Second)),
-	})
+	old.graceful = random.IntN(3) == 0
+	// The backend stops with the pod's deletion in some seeds, and in others it outlasts the app.
+	stopBackend := func() {}
+	if kind := random.IntN(8); kind < 3 {
+		backend := old.addBackend(t, []string{"tcp", "unix", "tcp"}[kind])
+		if kind < 2 {
+			stopBackend = func() { backend.Close() }
+		}
+	}
+	settings := drain.Settings{Grace: new(time.Minute), MinWait: new(upTo(random, time.Second)), MaxWait: new(time.Second + upTo(random, 4*time.Second))}
+	if random.IntN(2) == 0 {
+		settings.Quiet = new(300 * time.Millisecond)
+	}
+	budget, err := drain.NewBudget(settings)
 	require.NoError(t, err)
-	t.Log("drain limit", budget.DrainLimit)
-	w := watch.New(watch.Config{Ports: []uint16{portOf(old.address())}, Quiet: &quiet})
+	w := watch.New(watch.Config{Ports: []uint16{portOf(old.address())}, Quiet: settings.Quiet})
 	defer w.Stop()
-	traffic := &lookingWatch{Watch: w}
-	var lastLook, stopped, reported time.Time
-	old.onStop = func() { lastLook, stopped = traffic.lastLook, time.Now() }
+	traffic := &timedWatch{Watch: w}
+	var stopped time.Time
+	old.onStop = func() { stopped = time.Now() }
 	lifecycle := drain.New(drain.Config{
-		Budget: budget, Traffic: traffic, App: old, Health: health.NewMonitor(health.Config{}),
-		OnReport: func(r drain.Report) { report, reported = r, time.Now() },
+		Budget: budget, Traffic: traffic, App: old, Health: health.NewMonitor(health.Config{}), OnReport: func(r drain.Report) { report = r },
 	})
 	var running sync.WaitGroup
 	running.Go(func() { lifecycle.Run(t.Context()) })
@@ -106,46 +137,54 @@ func seededShutdown(t *testing.T, random *rand.Rand) (report drain.Report, limit
 	router := load.NewRouter(old.address())
 	clients := load.New(t.Context(), patience)
 	for range 1 + random.IntN(3) {
-		addClient(t, clients, random, load.Network{Dial: router.Dial, TLS: &tls.Config{InsecureSkipVerify: true}}, secure)
+		network := load.Network{Dial: router.Dial, TLS: &tls.Config{InsecureSkipVerify: true}}
+		if random.IntN(3) == 0 {
+			fromNode := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(node)}}
+			network.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) {
+				return fromNode.DialContext(ctx, "tcp", router.Address())
+			}
+		}
+		addClient(t, clients, random, network, secure)
 	}
-	time.Sleep(upTo(random, time.Second))
+	time.Sleep(upTo(random, 500*time.Millisecond))
 	lag := time.AfterFunc(upTo(random, 1500*time.Millisecond), func() { router.Route(next.address()) })
 	defer lag.Stop()
 	// Clients that keep their connections stop in the end, as a proxy's pool does, or else never.
-	stop := time.AfterFunc(upTo(random, 5*time.Second), clients.Stop)
+	stop := time.AfterFunc(upTo(random, 4*time.Second), clients.Stop)
 	defer stop.Stop()
 	terminated := time.Now()
+	stopBackend()
 	lifecycle.Terminate(drain.TriggerSignal)
 	running.Wait()
 	clients.Stop()
 
 	assert.GreaterOrEqual(t, stopped.Sub(terminated), budget.MinWait, "it is never weaker than a sleep")
-	limitReached := stopped.Sub(terminated) >= budget.DrainLimit
 	for _, event := range clients.Events() {
 		runs := old.runsOf(event.ID)
 		count := len(runs) + len(next.runsOf(event.ID))
 		assert.True(t, count == 1 || count == 0 && event.Err != nil, "%s ran %d times", event.Client, count)
-		if event.Err != nil && len(runs) > 0 && runs[0].Before(lastLook) {
-			assert.True(t, limitReached, "%s had reached the app %v before the last look, and was not waited for: %v\n%v",
-				event.Client, lastLook.Sub(runs[0]), event.Err, report)
-		}
-		if event.Err != nil && event.Began.Before(reported) && !errors.Is(event.Err, syscall.ECONNREFUSED) {
-			losses = append(losses, fmt.Sprintf("%s, %v before the report: %v", event.Client, reported.Sub(event.Began), event.Err))
+		// Nothing can know of a client that reaches the port only after the report.
+		if event.Err != nil && (len(runs) > 0 || event.Began.Before(traffic.released) && !errors.Is(event.Err, syscall.ECONNREFUSED) || event.Ended.Before(traffic.counted)) {
+			losses = append(losses, fmt.Sprintf("%s, %v before the report: %v", event.Client, traffic.counted.Sub(event.Began), event.Err))
 		}
 	}
-	return report, budget.DrainLimit, losses
+	return report, losses
 }
 
-// lookingWatch notes up to when the lifecycle knows the traffic.
-type lookingWatch struct {
+// timedWatch notes when the app was released, and when the report was counted.
+type timedWatch struct {
 	*watch.Watch
-	lastLook time.Time
+	released, counted time.Time
 }
 
-func (w *lookingWatch) Load() drain.Load {
-	load := w.Watch.Load()
-	w.lastLook = load.AsOf
-	return load
+func (w *timedWatch) Close() {
+	w.released = cmp.Or(w.released, time.Now())
+	w.Watch.Close()
+}
+
+func (w *timedWatch) Counters() drain.Counters {
+	w.counted = time.Now()
+	return w.Watch.Counters()
 }
 
 func addClient(t *testing.T, clients *load.Load, random *rand.Rand, network load.Network, secure bool) {
@@ -160,7 +199,7 @@ func addClient(t *testing.T, clients *load.Load, random *rand.Rand, network load
 		call := load.Call{URL: fmt.Sprintf("%s://app/%s?for=%v", map[bool]string{false: "http", true: "https"}[secure],
 			[]string{"quick", "slow", "slow", "pieces", "large"}[random.IntN(5)], upTo(random, 1500*time.Millisecond))}
 		if random.IntN(3) == 0 {
-			call.Method, call.Body = http.MethodPost, []byte(bytes(random.IntN(100_000)))
+			call.Method, call.Body = http.MethodPost, []byte(bytes(random.IntN(30_000)))
 		}
 		name := fmt.Sprintf("%s %s by %d of kind %d", call.Method, call.URL, callers, connections)
 		t.Log(name)
@@ -168,6 +207,9 @@ func addClient(t *testing.T, clients *load.Load, random *rand.Rand, network load
 			call := call
 			call.Header = http.Header{"Id": {id}}
 			reply, err := client.Do(ctx, call)
+			if err == nil && reply.Status != http.StatusOK {
+				err = fmt.Errorf("the status was %d", reply.Status)
+			}
 			return reply.Peer, err
 		})
 	}
@@ -179,6 +221,8 @@ type app struct {
 	graceful bool
 	onStop   func()
 	exited   atomic.Bool
+	// backend is dialled for each request, if there is one.
+	backend net.Addr
 
 	mu sync.Mutex
 	// runs has, for each request's id, when the app began on it.
@@ -211,11 +255,27 @@ func startApp(t *testing.T, secure bool) *app {
 	return a
 }
 
+func (a *app) addBackend(t *testing.T, network string) net.Listener {
+	backend, err := net.Listen(network, map[string]string{"tcp": "127.0.0.1:9000", "unix": "@backend"}[network])
+	require.NoError(t, err)
+	t.Cleanup(func() { backend.Close() })
+	a.backend = backend.Addr()
+	return backend
+}
+
 func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a.mu.Lock()
 	a.runs[r.Header.Get("Id")] = append(a.runs[r.Header.Get("Id")], time.Now())
 	a.mu.Unlock()
 	_, _ = io.Copy(io.Discard, r.Body)
+	if a.backend != nil {
+		conn, err := net.Dial(a.backend.Network(), a.backend.String())
+		if err != nil {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		conn.Close()
+	}
 	span, _ := time.ParseDuration(r.FormValue("for"))
 	switch r.URL.Path {
 	case "/slow":
@@ -227,7 +287,7 @@ func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(span / 4)
 		}
 	case "/large":
-		_, _ = io.WriteString(w, bytes(1<<20))
+		_, _ = io.WriteString(w, bytes(200_000))
 	}
 	_, _ = io.WriteString(w, answer)
 }

@@ -61,7 +61,7 @@ func TestOnlyRefusalsOnATrafficPortAfterItClosedAreLate(t *testing.T) {
 	for _, relay := range [][]uint16{nil, {80}} {
 		listener, err := net.Listen("tcp", ":8080")
 		require.NoError(t, err)
-		r := rigOn(t, listener, func(c *watch.Config) { c.Relay = relay })
+		r := rigOn(t, listener, func(c *watch.Config) { c.Relay, c.Secondary = relay, relay != nil })
 		traffic := pod + ":8080"
 		if relay != nil {
 			traffic = pod + ":80"

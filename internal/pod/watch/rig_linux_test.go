@@ -12,13 +12,15 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch"
+	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
 const (
 	patience, poll = 20 * time.Second, 5 * time.Millisecond
-	// Long enough for the kernel's clock to tell two events apart.
-	ticks = 25 * time.Millisecond
+	// A client that speaks this long after the app has clearly spoken last.
+	clearly   = 300 * time.Millisecond
+	pod, node = "192.0.2.7", "192.0.2.1"
 )
 
 var (
@@ -35,6 +37,16 @@ type rig struct {
 	own      *watch.Own
 }
 
+// alone runs a test in a network of its own, where no other test's listeners and resets can be seen.
+func alone(t *testing.T, test func(r *rig), changes ...func(*watch.Config)) {
+	t.Parallel()
+	if testnet.Enter(t, "address add "+pod+"/32 dev lo", "address add "+node+"/32 dev lo") {
+		test(newRig(t, changes...))
+	}
+}
+
+func secondary(c *watch.Config) { c.Secondary, c.Relay = true, []uint16{80} }
+
 func newRig(t *testing.T, changes ...func(*watch.Config)) *rig {
 	t.Helper()
 	listener, err := net.Listen("tcp", testport.Address(t))
@@ -45,7 +57,7 @@ func newRig(t *testing.T, changes ...func(*watch.Config)) *rig {
 func rigOn(t *testing.T, listener net.Listener, changes ...func(*watch.Config)) *rig {
 	t.Helper()
 	r := &rig{T: t, listener: listener, port: portOf(listener.Addr().String()), own: new(watch.Own)}
-	config := watch.Config{Ports: []uint16{r.port}, Own: r.own, Quiet: new(time.Second)}
+	config := watch.Config{Ports: []uint16{r.port}, Own: r.own, Quiet: new(time.Duration(0))}
 	for _, change := range changes {
 		change(&config)
 	}
@@ -98,11 +110,17 @@ func (r *rig) exchange(client, app net.Conn, times int) {
 	}
 }
 
-// fresh returns the load of a look that began after the call.
+// once makes one request, and closes its connection.
+func (r *rig) once(client, app *net.TCPConn) {
+	r.exchange(client, app, 1)
+	client.Close()
+	app.Close()
+}
+
+// fresh polls now, which a watch does in a drain whenever it is asked for its counters.
 func (r *rig) fresh() drain.Load {
-	r.Helper()
-	called := time.Now()
-	return r.until("a look", func(load drain.Load) bool { return load.AsOf.After(called) })
+	r.Counters()
+	return r.Load()
 }
 
 func (r *rig) until(what string, holds func(drain.Load) bool) drain.Load {
@@ -116,25 +134,22 @@ func (r *rig) until(what string, holds func(drain.Load) bool) drain.Load {
 	}
 }
 
-func (r *rig) untilCalm() drain.Load {
+func (r *rig) untilIdle() drain.Load {
 	r.Helper()
 	r.fresh()
-	return r.until("calm", func(load drain.Load) bool { return load.InFlight+load.Streams+load.Closing == 0 })
+	return r.until("nothing to wait for", func(load drain.Load) bool { return !held(load) })
 }
 
-// watchFor goes on looking, and checks every load.
+// watchFor goes on polling, and checks every load.
 func (r *rig) watchFor(span time.Duration, what string, holds func(drain.Load) bool) {
 	r.Helper()
-	end := time.Now().Add(span)
-	for load := r.fresh(); ; load = r.fresh() {
+	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(poll) {
+		load := r.fresh()
 		require.True(r, holds(load), "%s: %+v", what, load)
-		if load.AsOf.After(end) {
-			return
-		}
 	}
 }
 
-func held(load drain.Load) bool { return load.InFlight+load.Streams+load.Closing > 0 }
+func held(load drain.Load) bool { return load.InFlight+load.Streams+load.Unclear > 0 || load.Arriving }
 
 func busy(load drain.Load) bool { return load.InFlight == 1 }
 

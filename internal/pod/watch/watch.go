@@ -1,12 +1,12 @@
-// Package watch drains ports that the app itself serves, by watching the kernel's socket table.
+// Package watch drains ports that the app itself serves, by polling the kernel's socket table.
 //
-// It sees who spoke last on each connection, and never what was said. So it waits when in doubt,
-// and where it cannot tell whether a request was answered, its counters says that it is unsure.
+// It sees who spoke last on each connection, and never what was said. [drain.OpaqueMeter] has the
+// rule for what holds a drain. Where a request may have been lost, the watch says that it is unsure.
 package watch
 
 import (
 	"cmp"
-	"net/netip"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -17,20 +17,20 @@ import (
 )
 
 const (
-	// How long a silence that may be a pause is waited on: as long as the quiet period can be, unless --quiet is shorter.
-	longestPatience, shortestPatience = 10 * time.Second, 2 * time.Second
-	// Looks are spaced to take at most these shares of a core.
-	servingShare, drainingShare = 200, 20
-	// ServingPace is the least time between two looks at a pod that serves.
+	// ServingPace is the least time between two polls of a pod that serves, and half the most.
 	ServingPace = time.Second
-	// Most apps have opened their ports by now. One that is slower gets a warning that it can ignore.
-	listenPatience = 30 * time.Second
+	// Polls are spaced to take about 1/200 of a core while the pod serves, and 1/20 in a drain.
+	servingShare, drainingShare = 200, 20
+	// A load that would let the drain end is never older than this, whatever a poll costs.
+	oldestIdleLoad = 100 * time.Millisecond
 )
 
 // Config describes a [Watch].
 type Config struct {
 	Ports []uint16
-	// Relay has the ports of a relay in front of Ports, if there is one. Any traffic there but Own has then bypassed it.
+	// Secondary means that a relay brings the traffic, so that any but Own has bypassed it.
+	Secondary bool
+	// Relay has the ports to which clients are routed, if they are not Ports.
 	Relay []uint16
 	Own   *Own
 	// Quiet is --quiet, if it was given.
@@ -38,75 +38,54 @@ type Config struct {
 	Log   *zap.Logger
 }
 
-// behindRelay says whether the watched ports are a relayed app's own.
-func (c Config) behindRelay() bool { return len(c.Relay) > 0 }
-
-// Watch is a [drain.Traffic]. It has no goroutine: its methods take a look when one is due, which
-// costs CPU time but waits for nothing. Only NoteKubelet and Presence may be called from another goroutine.
+// Watch is a [drain.Traffic]. Its methods poll the table when that is due, which costs CPU time
+// but waits for nothing. Only Presence may be called from another goroutine.
 type Watch struct {
 	config        Config
-	log           *zap.Logger
-	patience      time.Duration
 	started       time.Time
 	onHostNetwork bool
-
-	// table is nil where it cannot be read at all, and blind then says why.
-	table *sockdiag.Table
+	// blind says why the table cannot be read at all.
 	blind string
-	// ends is nil while a serving pod opens connections so fast that following them would slow it.
-	ends *sockdiag.Ends
+	table *sockdiag.Table
+	ends  *sockdiag.Ends
+	opens sockdiag.Opens
 
-	// The latest look began at now and took cost, and the one before it began at before.
+	// The latest poll began at now and took cost. The one before it began at before.
 	now, before time.Time
 	cost        time.Duration
-	opens       sockdiag.Opens
 
+	// Both are keyed by the socket's cookie. own has when a poll last showed each of this process's connections.
 	connections map[uint64]*connection
-	// own has, for each of this process's connections, when a look last showed it, from started. A relay can have many.
-	own map[uint64]time.Duration
-	// probes counts the latest look's connections that are, or may yet prove, our probes. They may have been in a queue as it began.
-	probes  int
-	kubelet kubelet
-	ports   []port
-	// presence holds a drain.Presence.
-	presence atomic.Int32
+	own         map[uint64]time.Time
+	listeners   listeners
+	// answering has the ports from which the app has ever sent a byte.
+	answering map[uint16]bool
+	presence  atomic.Int32
 
-	// usualPause allows, on every connection, for the pauses that the app has made in the middle of an answer on any.
-	usualPause time.Duration
-
+	meter drain.OpaqueMeter
 	load  drain.Load
-	peers peers
 	total uint64
-	// dropped has the times at which the last few requests ended with no answer.
-	dropped []time.Time
 	// drain is nil while the pod serves.
-	drain *account
+	drain *record
 }
 
-var _ drain.Traffic = (*Watch)(nil)
-
-// New takes a first look. Where the table cannot be read, the watch sees no traffic, which makes a drain a fixed wait.
+// New polls for the first time. Where the table cannot be read, the watch sees no traffic, which makes a drain a fixed wait.
 // Call Stop when it is no longer needed.
 func New(config Config) *Watch {
+	config.Own, config.Log = cmp.Or(config.Own, new(Own)), cmp.Or(config.Log, zap.NewNop())
 	w := &Watch{
-		config: config, log: cmp.Or(config.Log, zap.NewNop()), patience: longestPatience, started: time.Now(), onHostNetwork: sockdiag.OnHostNetwork(),
-		connections: map[uint64]*connection{}, own: map[uint64]time.Duration{},
-		kubelet: kubelet{latest: map[requestSize]sighting{}},
+		config: config, started: time.Now(), onHostNetwork: sockdiag.OnHostNetwork(), meter: drain.OpaqueMeter{Quiet: config.Quiet},
+		connections: map[uint64]*connection{}, own: map[uint64]time.Time{}, answering: map[uint16]bool{},
 	}
-	w.config.Own = cmp.Or(config.Own, new(Own))
-	if config.Quiet != nil {
-		w.patience = max(*config.Quiet, shortestPatience)
-	}
-	for _, number := range config.Ports {
-		w.ports = append(w.ports, port{number: number})
-	}
+	// Traffic needs nothing of ours to come in, so a pod always gets its --min-wait.
+	w.load.Open = !config.Secondary
 	if err := w.open(); err != nil {
 		w.Stop()
-		w.table, w.blind = nil, err.Error()
-		if config.behindRelay() {
-			w.log.Info("traffic that bypasses the relay will not be seen", zap.Error(err))
+		w.blind = err.Error()
+		if config.Secondary {
+			config.Log.Info("traffic that bypasses the relay will not be seen", zap.Error(err))
 		} else {
-			w.log.Warn("--watch cannot see traffic here, so a drain will be a fixed wait of --min-wait", zap.Error(err))
+			config.Log.Warn("--watch cannot see traffic here, so a drain will be a fixed wait of --min-wait", zap.Error(err))
 		}
 	}
 	return w
@@ -119,50 +98,32 @@ func (w *Watch) open() (err error) {
 	if w.ends, err = sockdiag.FollowEnds(w.config.Ports...); err != nil {
 		return err
 	}
-	if w.opens, err = sockdiag.ReadOpens(); err != nil {
-		return err
-	}
-	return w.read(time.Now())
+	return w.read()
 }
 
 // Stop releases the watch's sockets.
-func (w *Watch) Stop() {
-	if w.table != nil {
-		w.table.Close()
-	}
-	w.stopFollowing()
-}
+func (w *Watch) Stop() { w.table.Close(); w.ends.Close() }
 
 // Blind says whether the table cannot be read here.
-func (w *Watch) Blind() bool { return w.table == nil }
+func (w *Watch) Blind() bool { return w.blind != "" }
 
-// NoteKubelet gives the address from which the kubelet has called the admin port, and so from which it probes.
-func (w *Watch) NoteKubelet(address netip.Addr) {
-	if address = address.Unmap(); !address.IsLoopback() {
-		w.kubelet.address.Store(&address)
-	}
-}
-
-// Presence says whether the app listens on a watched port. It is unseen until it has, since the ports may be the wrong ones.
+// Presence is Running while any watched port is open, since the ports may belong to several containers.
+// It is Unseen until one has been, since they may all be the wrong ones.
 func (w *Watch) Presence() drain.Presence { return drain.Presence(w.presence.Load()) }
 
 // Load implements [drain.Traffic].
 func (w *Watch) Load() drain.Load {
-	pace := max(ServingPace, servingShare*w.cost)
-	// The next app must not be taken for the last one's absence.
-	if w.drain != nil || w.Presence() == drain.Refusing {
-		pace = drainingShare * w.cost
+	pace := drainingShare * w.cost
+	switch {
+	case w.drain == nil && w.Presence() != drain.Refusing:
+		pace = min(max(ServingPace, servingShare*w.cost), 2*ServingPace)
+	case w.drain != nil && w.load.InFlight+w.load.Unclear == 0 && !w.load.Arriving:
+		pace = min(pace, oldestIdleLoad)
 	}
 	if time.Since(w.now) >= pace {
-		w.look()
+		w.poll()
 	}
-	load := w.load
-	// Traffic needs nothing of ours to come in, so a pod always gets its --min-wait.
-	load.Open = !w.config.behindRelay()
-	if w.drain != nil && !w.drain.streamsEnd.IsZero() && !time.Now().Before(w.drain.streamsEnd) {
-		load.Streams = 0
-	}
-	return load
+	return w.load
 }
 
 // Retire implements [drain.Traffic]. Clients cannot be told anything, so it only starts the counts.
@@ -170,47 +131,42 @@ func (w *Watch) Retire() {
 	if w.drain != nil {
 		return
 	}
-	// What came before must not be taken for the drain's.
-	w.look()
-	w.drain, w.kubelet.heardInDrain = &account{began: w.now, givenUp: map[uint64]bool{}}, false
-	for cookie, c := range w.connections {
-		if c.counted, c.release = false, (atRelease{}); c.seen.Before(w.now) {
-			w.giveUp(cookie)
-		}
+	// What came before must not be counted as the drain's.
+	w.poll()
+	w.drain = &record{began: time.Now(), totalBefore: w.total, streamsLimit: math.MaxInt64}
+	w.meter.Retire(w.drain.began)
+	for _, c := range w.connections {
+		c.arrivals, c.counted, c.over = 0, false, false
 	}
-	w.look()
+	w.poll()
 }
 
 // EndStreams implements [drain.Traffic]. Streams cannot be ended, so after spread they are no longer waited for.
 func (w *Watch) EndStreams(spread time.Duration) {
-	if end := time.Now().Add(spread); w.drain != nil && (w.drain.streamsEnd.IsZero() || end.Before(w.drain.streamsEnd)) {
-		w.drain.streamsEnd = end
+	if w.drain != nil {
+		w.drain.streamsLimit = min(w.drain.streamsLimit, time.Since(w.drain.began)+spread)
 	}
 }
 
 // Close implements [drain.Traffic]. Nothing can be shut out, so it marks the moment from which the app may stop.
 func (w *Watch) Close() {
 	if w.Hold(); w.drain != nil {
-		w.drain.refusals.relayClosed = true
+		w.drain.relayClosed = len(w.config.Relay) > 0
 	}
 }
 
 // Hold implements [drain.Traffic], as Close does.
 func (w *Watch) Hold() {
-	if w.drain != nil && w.drain.released.IsZero() {
-		w.look()
+	if w.drain != nil && !w.released() && !w.Blind() {
+		w.poll()
 		w.release()
 	}
 }
 
-// Resume implements [drain.Traffic].
+// Resume implements [drain.Traffic]. The listeners that the last app closed say nothing about the next.
 func (w *Watch) Resume() {
-	if w.drain != nil {
-		w.drain, w.load.Peers = nil, ""
-		// Since the release they have included clients' sockets.
-		w.stopFollowing()
-		w.look()
-	}
+	w.drain, w.load.Peers, w.listeners = nil, "", listeners{watched: w.listeners.watched, warned: w.listeners.warned}
+	w.meter.Retire(time.Time{})
 }
 
 // Cut implements [drain.Traffic]. The app's connections are not ours to break.

@@ -19,10 +19,11 @@ func ReadOpens() (Opens, error) {
 	return Opens{Accepted: counts[0], Dialled: counts[1]}, err
 }
 
-// ReadResets returns the counts so far.
-func ReadResets() (Resets, error) {
+// ReadResets counts the resets that the namespace has sent, over all ports, less those that broke an open
+// connection and those of its own dials that failed. The kernel keeps no count of refusals alone.
+func ReadResets() (int64, error) {
 	counts, err := readTCP("OutRsts", "EstabResets", "AttemptFails")
-	return Resets{Sent: counts[0], Explained: counts[1] + counts[2]}, err
+	return int64(counts[0] - counts[1] - counts[2]), err
 }
 
 // An idle watch reads this every second. Opening it and parsing all of it, as procfs does, was a third of that watch's cost.

@@ -3,14 +3,16 @@ package sockdiag
 import (
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// The groups SKNLGRP_INET_TCP_DESTROY and SKNLGRP_INET6_TCP_DESTROY, as a mask.
-	endGroups = 1<<0 | 1<<2
+	// SKNLGRP_INET_TCP_DESTROY and SKNLGRP_INET6_TCP_DESTROY.
+	endGroup4, endGroup6 = 1, 3
 	// Room for some 1,500 notices, where net.core.rmem_max allows it. The usual limit gives 300.
 	endsBuffer = 1 << 20
 	// Read must return even if notices come as fast as it takes them.
@@ -24,6 +26,10 @@ type Ends struct {
 	fd     int
 	ports  []uint16
 	buffer []byte
+
+	// mu guards what the timer of FollowFor touches. pause is that timer, if it has been set since the last Follow.
+	mu    sync.Mutex
+	pause *time.Timer
 }
 
 // FollowEnds starts to collect the ends of the sockets with these local ports.
@@ -33,7 +39,7 @@ func FollowEnds(ports ...uint16) (*Ends, error) {
 		e := &Ends{fd: fd, ports: ports, buffer: make([]byte, unix.Getpagesize())}
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, endsBuffer)
 		if err = e.filter(nil); err == nil {
-			err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: endGroups})
+			err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: 1<<(endGroup4-1) | 1<<(endGroup6-1)})
 		}
 		if err == nil {
 			return e, nil
@@ -41,6 +47,39 @@ func FollowEnds(ports ...uint16) (*Ends, error) {
 		e.Close()
 	}
 	return nil, fmt.Errorf("cannot follow the ends of connections: %w", err)
+}
+
+// Follow collects ends from now on, whatever FollowFor asked.
+func (e *Ends) Follow() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.pause == nil {
+		return nil
+	}
+	e.pause.Stop()
+	e.pause = nil
+	return e.setMembership(unix.NETLINK_ADD_MEMBERSHIP)
+}
+
+// FollowFor collects ends for a while, and then spares the kernel its work until the next Follow or FollowFor.
+func (e *Ends) FollowFor(span time.Duration) error {
+	err := e.Follow()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var pause *time.Timer
+	pause = time.AfterFunc(span, func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if e.pause == pause {
+			_ = e.setMembership(unix.NETLINK_DROP_MEMBERSHIP)
+		}
+	})
+	e.pause = pause
+	return err
+}
+
+func (e *Ends) setMembership(option int) error {
+	return errors.Join(unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, option, endGroup4), unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, option, endGroup6))
 }
 
 // AddDialsTo also collects, from now on, the ends of the sockets with these remote ports.
@@ -91,5 +130,13 @@ func (e *Ends) Pending() bool {
 	return n > 0 || err != nil
 }
 
-// Close stops collecting.
-func (e *Ends) Close() { _ = unix.Close(e.fd) }
+// Close stops collecting, if that had begun.
+func (e *Ends) Close() {
+	if e == nil || e.fd < 0 {
+		return
+	}
+	// This keeps a timer away from the closed descriptor.
+	_ = e.Follow()
+	_ = unix.Close(e.fd)
+	e.fd = -1
+}

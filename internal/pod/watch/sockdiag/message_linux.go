@@ -31,7 +31,7 @@ type (
 )
 
 const (
-	attributeInfo, attributeMemory = 2, 7
+	attributeInfo = 2
 	// tcp_info has grown over the years. What is needed here was complete in Linux 4.19.
 	infoNeeded = int(unsafe.Offsetof(unix.TCPInfo{}.Dsack_dups))
 )
@@ -41,7 +41,7 @@ var (
 	errOldKernel = errors.New("the kernel's socket table lacks the byte counts of Linux 4.19")
 )
 
-// bytesOf is the memory of a struct that the kernel shares. Decoding by reflection would be most of a look's cost.
+// bytesOf is the memory of a struct that the kernel shares. Decoding by reflection would be most of a poll's cost.
 func bytesOf[T any](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }
@@ -94,8 +94,6 @@ func (s *Socket) decode(body []byte) error {
 			return errOldKernel
 		case kind == attributeInfo:
 			s.HasInfo, s.Info = true, decodeInfo(value)
-		case kind == attributeMemory && len(value) >= 4*(unix.SK_MEMINFO_DROPS+1):
-			s.Dropped = binary.NativeEndian.Uint32(value[4*unix.SK_MEMINFO_DROPS:])
 		}
 		attributes = attributes[min(len(attributes), aligned(size)):]
 	}
@@ -116,7 +114,6 @@ func decodeInfo(value []byte) Info {
 	age := func(milliseconds uint32) time.Duration { return time.Duration(milliseconds) * time.Millisecond }
 	return Info{
 		Received: info.Bytes_received, Sent: info.Bytes_sent - info.Bytes_retrans, Acknowledged: info.Bytes_acked, Unsent: info.Notsent_bytes,
-		DataIn: info.Data_segs_in, DataOut: info.Data_segs_out, BareOut: info.Segs_out - info.Data_segs_out,
-		SinceReceived: age(info.Last_data_recv), SinceSent: age(info.Last_data_sent), SinceAcknowledged: age(info.Last_ack_recv),
+		DataIn: info.Data_segs_in, SinceReceived: age(info.Last_data_recv), SinceSent: age(info.Last_data_sent),
 	}
 }

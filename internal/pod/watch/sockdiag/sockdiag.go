@@ -38,14 +38,15 @@ type Socket struct {
 	// Inode is zero while no process holds the socket: before it is accepted, and after it is closed.
 	Inode uint32
 	// Unread is what has come and not been read, and Unacknowledged what has been written and not
-	// acknowledged. Each counts a FIN as a byte. For a listener, Unread counts the connections to accept.
+	// acknowledged. Each counts a FIN as a byte. For a listener, Unread counts the connections to accept, and Unacknowledged is its backlog.
 	Unread, Unacknowledged uint32
-	// Dropped counts the packets that a listener has turned away, as it does while its queue is full.
-	Dropped uint32
 	// HasInfo is false for a connection that is not yet open, or of which only a trace is left.
 	HasInfo bool
 	Info
 }
+
+// QueueIsFull says whether a listener turns new connections away.
+func (s *Socket) QueueIsFull() bool { return s.Unread > s.Unacknowledged }
 
 // Info is the history of a connection.
 type Info struct {
@@ -53,19 +54,11 @@ type Info struct {
 	Received, Sent, Acknowledged uint64
 	// Unsent is what has been written and still waits for its first turn.
 	Unsent uint32
-	// DataIn and DataOut count the segments that carried data, and BareOut those sent with none.
-	DataIn, DataOut, BareOut uint32
-	// These are the ages of the last data each way, and of the peer's last acknowledgement.
-	// They come in the kernel's ticks, of 1 to 10 ms.
-	SinceReceived, SinceSent, SinceAcknowledged time.Duration
+	// DataIn counts the segments that brought data.
+	DataIn uint32
+	// These are the ages of the last data each way. They come in the kernel's ticks, of 1 to 10 ms.
+	SinceReceived, SinceSent time.Duration
 }
 
 // Opens counts the namespace's connections, over all ports, by the side from which they were opened.
 type Opens struct{ Accepted, Dialled uint64 }
-
-// Resets counts the namespace's resets, over all ports. The kernel keeps no count of refusals alone.
-type Resets struct {
-	Sent uint64
-	// Explained counts the resets that broke an open connection, and the dials from this namespace that failed.
-	Explained uint64
-}

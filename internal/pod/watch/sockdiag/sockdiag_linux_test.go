@@ -124,5 +124,5 @@ func TestCountersAreTheNamespacesOwn(t *testing.T) {
 	assert.Equal(t, sockdiag.Opens{Accepted: 1, Dialled: 2}, opens)
 	resets, err := sockdiag.ReadResets()
 	require.NoError(t, err)
-	assert.Equal(t, sockdiag.Resets{Sent: 1, Explained: 1}, resets)
+	assert.Zero(t, resets, "our own failed dial explains the one reset")
 }

@@ -5,6 +5,7 @@ package sockdiag
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 var errNotLinux = errors.New("only Linux has a socket table that can be read")
@@ -32,6 +33,12 @@ func FollowEnds(...uint16) (*Ends, error) { return nil, errNotLinux }
 
 // Read fails.
 func (*Ends) Read(func(*Socket)) error { return errNotLinux }
+
+// Follow fails.
+func (*Ends) Follow() error { return errNotLinux }
+
+// FollowFor fails.
+func (*Ends) FollowFor(time.Duration) error { return errNotLinux }
 
 // Pending has nothing to tell.
 func (*Ends) Pending() bool { return false }

@@ -50,7 +50,7 @@ func (t *Table) Connections(visit func(*Socket)) error {
 // Listeners visits every listening socket.
 func (t *Table) Listeners(visit func(*Socket)) error {
 	for _, family := range families {
-		if err := t.list([]uint8{family}, 1<<Listen, 1<<(attributeInfo-1)|1<<(attributeMemory-1), func(socket *Socket) {
+		if err := t.list([]uint8{family}, 1<<Listen, 1<<(attributeInfo-1), func(socket *Socket) {
 			if !slices.Contains(t.listened, family) {
 				t.listened = append(t.listened, family)
 			}
@@ -62,9 +62,9 @@ func (t *Table) Listeners(visit func(*Socket)) error {
 	return nil
 }
 
-// Close releases the table.
+// Close releases the table, if there is one.
 func (t *Table) Close() {
-	if t.fd >= 0 {
+	if t != nil && t.fd >= 0 {
 		_ = unix.Close(t.fd)
 		t.fd = -1
 	}
