@@ -146,17 +146,28 @@ func TestCounters_AreUnsureOfAnswersAfterABackendHasStopped(t *testing.T) {
 
 func TestCounters_ClientsThatKeepSendingArePersistentAndHealthChecksAreNot(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ requests, want int }{"a busy client": {30, 1}, "a health check": {3, 0}} {
+	for name, c := range map[string]struct {
+		clients, want int
+		enough        func(rounds int, load drain.Load) bool
+	}{
+		"busy clients":   {20, 20, func(rounds int, load drain.Load) bool { return rounds > 2 && load.Arriving }},
+		"a health check": {1, 0, func(rounds int, _ drain.Load) bool { return rounds > 2 }},
+	} {
 		t.Run(name, func(t *testing.T) {
 			alone(t, func(r *rig) {
 				idle, idleApp := r.connect()
 				r.exchange(idle, idleApp, 10)
-				client, app := r.connect()
+				kept := map[*net.TCPConn]*net.TCPConn{}
+				for range c.clients {
+					client, app := r.connect()
+					kept[client] = app
+				}
 				r.Retire()
-				for range c.requests {
-					time.Sleep(60 * time.Millisecond)
-					r.exchange(client, app, 1)
-					r.fresh()
+				for rounds := 0; !c.enough(rounds, r.fresh()); rounds++ {
+					time.Sleep(100 * time.Millisecond)
+					for client, app := range kept {
+						r.exchange(client, app, 1)
+					}
 				}
 				r.Close()
 				assert.EqualValues(t, c.want, r.Counters().PersistentClients)
