@@ -136,15 +136,11 @@ func (p *listener) found(direct, fromPod path, awaitsSecondSocket bool) error {
 	return nil
 }
 
-func (a *appPort) dial(source Source, client socket.FD, lean bool) (socket.FD, error) {
-	chosen, err := a.pathFor(source, client)
-	if err != nil {
-		return socket.None, err
-	}
+func (a *appPort) dial(chosen path, lean bool) (socket.FD, error) {
 	how := a.how
 	how.Lean = lean && a.local
 	if last := len(a.spent) - 1; last >= 0 {
-		how.From, a.spent = a.spent[last], a.spent[:last]
+		how.From, a.spent = netip.AddrPortFrom(cmp.Or(chosen.from, a.spent[last].Addr()), a.spent[last].Port()), a.spent[:last]
 		if fd, err := socket.Dial(chosen.to, how); err == nil {
 			return fd, nil
 		}

@@ -65,7 +65,11 @@ func (r *Relay) Close() {
 }
 
 // Hold implements [drain.Traffic]. Requests wait for up to the configured RestartWait.
+// Under capture none waits: the rules refuse the clients of a port that is closed, and the pod's other ports go on.
 func (r *Relay) Hold() {
+	if r.capture != nil {
+		return
+	}
 	r.loop.Control(func() {
 		r.shared.Mode.Holding = true
 		r.eachLink((*link).tick)

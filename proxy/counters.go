@@ -109,6 +109,10 @@ type Stats struct {
 	Connections int
 	// BufferedBytes is the memory that holds unfinished heads, and data for slow peers.
 	BufferedBytes int
+	// Capturing means that new connections to captured ports come here. Overloads counts the times that they
+	// were left to the app for want of room, and Overloaded says that they are now.
+	Capturing, Overloaded bool
+	Overloads             uint64
 	// Problems counts faults by kind. It always has the same few keys.
 	Problems map[string]uint64
 }
@@ -125,6 +129,9 @@ func (r *Relay) Stats() (stats Stats) {
 			StreamsClosed: ended[ledger.StreamClosed], StreamsCut: ended[ledger.StreamCut],
 			Accepted: r.shared.Ledger.Connections, Connections: len(r.links),
 			BufferedBytes: r.loop.Memory.Total(), Problems: map[string]uint64{},
+		}
+		if g := r.capture; g != nil {
+			stats.Capturing, stats.Overloaded, stats.Overloads = g.toggle.isOn(), g.overloaded, g.overloads
 		}
 		for kind, problem := range problems {
 			stats.Problems[problem.name] = r.warnings[kind].count

@@ -23,7 +23,7 @@ const (
 	reservedDescriptors = 64
 	acceptPause         = 50 * time.Millisecond
 	// Connections idle for this long make room when there is none, and only then: a close can cross a request.
-	// A drain is going to close them anyway.
+	// A drain is going to close them anyway. Under capture only a burst can fill the room, and its clients must not be kept waiting.
 	evictableAfter, evictableInDrain = time.Minute, time.Second
 	evictionPeriod                   = 250 * time.Millisecond
 )
@@ -36,11 +36,21 @@ type listener struct {
 	// known is what the protocols need of the route.
 	known protocol.Route
 	app   appPort
+	// captured is the listener's own port if the capture rules feed it, and otherwise zero.
+	captured uint16
 	// timer runs while accepting is paused.
 	timer loop.Timer
 }
 
-func (p *listener) listening() bool { return p.Open && p.app.address.IsValid() }
+func (p *listener) listening() bool { return p.Open && (p.app.address.IsValid() || p.captured != 0) }
+
+// upstream names the app's port for the log.
+func (p *listener) upstream() string {
+	if p.captured != 0 {
+		return p.route.Upstream
+	}
+	return p.app.address.String()
+}
 
 func connectionLimit(memoryLimit int) int {
 	most := maxConnections
@@ -97,7 +107,12 @@ func (p *listener) backlog() int {
 }
 
 // close takes what waits, as far as it can be served, and counts the rest, which closing resets.
+// A captured port stays open for the connections that are on their way to it, and the switch sends the rest to the app.
 func (p *listener) close() {
+	if p.captured != 0 {
+		p.relay.capture.setSwitch()
+		return
+	}
 	if p.listening() {
 		p.accept(maxConnections)
 		p.relay.shared.Ledger.Add(ledger.Cut, p.backlog())
@@ -115,7 +130,7 @@ func (p *listener) Due() { p.Paused, _ = false, p.Watch(true) }
 func (p *listener) accept(most int) {
 	r, limit := p.relay, p.relay.maxLinks
 	// A connection takes its second descriptor only for a request, so there is room for more of the last.
-	if r.shared.Mode.Closed {
+	if r.shared.Mode.Closed && p.captured == 0 {
 		limit += 1 + limit/2
 	}
 	for range most {
@@ -126,6 +141,7 @@ func (p *listener) accept(most int) {
 		switch fd, errno := p.FD.Accept(); errno {
 		case 0:
 			r.newLink(p, fd)
+			r.capture.checkConnections()
 		case unix.EAGAIN:
 			return
 		case unix.EMFILE, unix.ENFILE, unix.ENOBUFS, unix.ENOMEM:
@@ -139,6 +155,7 @@ func (p *listener) accept(most int) {
 func (p *listener) pause(cause error) {
 	r, now := p.relay, p.relay.loop.Now
 	r.warn(protocol.Full, zap.Error(cause), zap.Int("connections", len(r.links)))
+	r.capture.overload(shortOfConnections)
 	p.Paused, _ = true, p.Watch(false)
 	r.loop.Wake(&p.timer, now+acceptPause)
 	if r.shared.OutOfRoomUntil = now + 2*evictionPeriod; now < r.evictAt {
@@ -146,7 +163,7 @@ func (p *listener) pause(cause error) {
 	}
 	r.evictAt = now + evictionPeriod
 	idleFor := evictableAfter
-	if r.shared.Draining() {
+	if r.shared.Draining() || p.captured != 0 {
 		idleFor = evictableInDrain
 	}
 	r.eachLink(func(l *link) {

@@ -127,6 +127,9 @@ func (b *memoryLimiter) Due() {
 	if b.tight = total > allowed/8; growing || total > allowed {
 		b.countSoon()
 	}
+	if total > allowed/2 {
+		r.capture.overload(shortOfMemory)
+	}
 	if total <= allowed {
 		return
 	}
@@ -188,8 +191,12 @@ func (b *memoryLimiter) appsShare() int {
 		return 0
 	}
 	var ports []uint16
-	for _, port := range r.listeners {
-		ports = append(ports, port.app.address.Port())
+	for i, port := range r.listeners {
+		if port.captured != 0 {
+			ports = append(ports, uint16(r.config.Capture[i]))
+		} else {
+			ports = append(ports, port.app.address.Port())
+		}
 	}
 	total := 0
 	// Where the kernel does not tell, only our own sockets are counted.

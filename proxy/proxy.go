@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -23,6 +24,10 @@ import (
 // Config describes a relay.
 type Config struct {
 	Routes []Route
+	// Capture has the app's ports whose connections the capture rules send here, in the order of the rules. It excludes
+	// Routes. Such a relay behaves as if it were not there: it never answers, refuses or delays a request by itself,
+	// and when it is overloaded it leaves new connections to the app.
+	Capture []int
 	// Probes are the paths of the app's health checks. The first that matches a request applies.
 	Probes []Probe
 	// UpstreamIdle is how long an idle HTTP/1 connection to the app is kept. Zero keeps it.
@@ -47,6 +52,8 @@ type Config struct {
 	AppSharesMemory bool
 	// Dialled, if set, is told of each connection to a port of the app before anything is sent on it. It must not block.
 	Dialled func(fd int, port uint16)
+	// DialledAs takes its place for a captured port, where the app sees the connection come from the client's address.
+	DialledAs func(fd int, port uint16, client netip.Addr)
 	// OnActivity, if set, is called whenever the load may have changed. It must not block.
 	OnActivity func()
 	// Log must not block: it is written from the relay's only goroutine.
@@ -84,8 +91,10 @@ type Relay struct {
 	links    []*link
 	maxLinks int
 	// evictAt is when to look for idle links again, after running out of room.
-	evictAt  loop.Instant
-	limiter  memoryLimiter
+	evictAt loop.Instant
+	limiter memoryLimiter
+	// capture is nil unless ports are captured.
+	capture  *governor
 	warnings warnings
 }
 
@@ -106,6 +115,17 @@ func New(config Config) (*Relay, error) {
 			UpstreamIdle: config.UpstreamIdle, UnreadyDelay: config.UnreadyDelay, ForwardedFor: config.ForwardedFor, EnvoyHealthHeader: config.EnvoyHealthHeader,
 		},
 	}
+	if len(config.Capture) > 0 {
+		r.config = Config{
+			Capture: config.Capture, MemoryLimit: config.MemoryLimit, AppSharesMemory: config.AppSharesMemory, DialledAs: config.DialledAs, OnActivity: config.OnActivity,
+		}
+		r.shared.Options.UpstreamIdle, r.shared.Options.ForwardedFor, r.shared.Options.Transparent = 0, false, true
+		if err := r.bindCaptured(); err != nil {
+			r.release()
+			return nil, err
+		}
+		return r, nil
+	}
 	for _, route := range config.Routes {
 		if err := r.bind(route); err != nil {
 			r.release()
@@ -119,14 +139,21 @@ func New(config Config) (*Relay, error) {
 func (r *Relay) Run(ctx context.Context) {
 	var openers sync.WaitGroup
 	for _, port := range r.listeners {
-		openers.Go(func() { port.findApp(ctx) })
+		if port.captured == 0 {
+			openers.Go(func() { port.findApp(ctx) })
+		}
 	}
-	r.loop.Run(ctx, r.config.OnActivity)
+	r.loop.Run(ctx, func() {
+		if r.capture.afterRound(); r.config.OnActivity != nil {
+			r.config.OnActivity()
+		}
+	})
 	openers.Wait()
 	r.loop.Control(r.release)
 }
 
 func (r *Relay) release() {
+	r.capture.close()
 	r.eachLink(func(l *link) {
 		l.close(l.Protocol.Work().Requests > 0 || l.IsHTTP1() && l.Protocol.Work().Streams > 0 || l.client.Queued() > 0 || l.lingering != nil && l.lingering.reset)
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/loop"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/preamble"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/protocol"
+	"github.com/shutdownproxy/shutdownproxy/proxy/internal/socket"
 )
 
 const (
@@ -85,15 +86,32 @@ func (l *link) dial() error {
 		return nil
 	}
 	l.dialState = notDialling
-	fd, err := port.dial(l.port.relay.config.Source, l.client.FD, l.port.relay.limiter.admit(l))
+	dial := l.dialMoved
+	if l.port.captured != 0 {
+		dial = l.dialCaptured
+	}
+	fd, err := dial(l.port.relay.limiter.admit(l))
 	if err != nil {
 		return err
 	}
 	l.app.Attach(fd)
-	if l.app.Connecting = true; l.port.relay.config.Dialled != nil {
-		l.port.relay.config.Dialled(int(fd), port.address.Port())
-	}
+	// A captured connection may have nothing to write yet, which is how the others learn that they are through.
+	l.app.Connecting = l.port.captured == 0 || !fd.Remote().IsValid()
 	return nil
+}
+
+// dialMoved dials an app that has a port of its own.
+func (l *link) dialMoved(lean bool) (socket.FD, error) {
+	config, port := &l.port.relay.config, &l.port.app
+	chosen, err := port.pathFor(config.Source, l.client.FD)
+	if err != nil {
+		return socket.None, err
+	}
+	fd, err := port.dial(chosen, lean)
+	if err == nil && config.Dialled != nil {
+		config.Dialled(int(fd), port.address.Port())
+	}
+	return fd, err
 }
 
 // updateDialQueue starts a line when a dial is not taken at once, and lets the next link go when the first is through.
@@ -106,7 +124,9 @@ func (l *link) updateDialQueue() {
 			port.dialQueue = append(port.dialQueue, l)
 		}
 		l.dialLater(firstQueued, firstRetry<<l.retries)
-		l.retries = min(l.retries+1, retryDoublings)
+		if l.retries = min(l.retries+1, retryDoublings); l.retries == retryDoublings {
+			l.port.relay.capture.noteAppIsFull()
+		}
 	case first && !l.app.Connecting && l.dialState != queued:
 		if l.dialState == firstQueued {
 			l.dialState = notDialling
@@ -156,6 +176,8 @@ func (l *link) dialFailed(err error) {
 	refused := errors.Is(err, unix.ECONNREFUSED)
 	if refused {
 		l.port.app.refused()
+	} else if isShortage(err) {
+		l.port.relay.capture.overload(shortOfConnections)
 	}
 	switch {
 	case l.lingering != nil:
@@ -163,7 +185,9 @@ func (l *link) dialFailed(err error) {
 	case refused && l.mayWaitForApp(), isShortage(err) && l.Now < l.needed+shortageTimeout:
 		l.dialLater(awaitingApp, redialPause)
 	default:
-		l.port.relay.warn(protocol.DialFailed, zap.Stringer("upstream", l.port.app.address), zap.Error(err))
+		if !errors.Is(err, errNotCaptured) {
+			l.port.relay.warn(protocol.DialFailed, zap.String("upstream", l.port.upstream()), zap.Error(err))
+		}
 		l.DropApp(false)
 		// A client is not read while its bytes wait, and may have left meanwhile.
 		l.client.EOF = l.client.EOF || l.client.FD.PeerFinished()

@@ -57,7 +57,7 @@ liveness itself, fails readiness, drains the traffic, and only then has the app 
 		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(newRehearseCommand(), newKeeperCommand(), newRunCommand(), newSidecarCommand(), newInjectCommand(), newCheckCommand(), newCopyCommand(), newVersionCommand())
+	root.AddCommand(newRehearseCommand(), newKeeperCommand(), newRunCommand(), newSidecarCommand(), newCaptureCommand(), newInjectCommand(), newCheckCommand(), newCopyCommand(), newVersionCommand())
 	return root
 }
 

@@ -52,6 +52,7 @@ type agent struct {
 	log       *zap.Logger
 	adminPort net.Listener
 	relay     *proxy.Relay
+	rules     *rules
 	traffic   interface {
 		drain.Traffic
 		Run(context.Context)
@@ -122,11 +123,11 @@ func (a *agent) openTraffic() (err error) {
 		a.traffic, err = envoy.New(a.EnvoyAdmin, a.Budget, a.Timing.UnreadyDelay, a.log)
 		return err
 	}
-	if len(a.Ports) == 0 {
+	if len(a.Ports)+len(a.Capture) == 0 {
 		return nil
 	}
 	settings := proxy.Config{
-		UpstreamIdle: a.UpstreamIdle, ForwardedFor: a.ForwardedFor, ProxyProtocol: a.ProxyProtocol, UnreadyDelay: a.Timing.UnreadyDelay, Quiet: a.Timing.Quiet,
+		Capture: a.Capture, UpstreamIdle: a.UpstreamIdle, ForwardedFor: a.ForwardedFor, ProxyProtocol: a.ProxyProtocol, UnreadyDelay: a.Timing.UnreadyDelay, Quiet: a.Timing.Quiet,
 		EnvoyHealthHeader: a.EnvoyHealthHeader, Source: relaySources[a.Source], Dialled: a.own.Dialled, OnActivity: a.wake, Log: a.log,
 	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
@@ -147,8 +148,13 @@ func (a *agent) openTraffic() (err error) {
 	// Readiness comes first: a balancer that checks a path which is both must see it fail.
 	answer(a.ReadinessProbe, func() bool { return a.monitor.Ready() })
 	answer(a.LivenessProbe, func() bool { return a.monitor.Live() })
-	if a.relay, err = proxy.New(settings); err != nil {
+	switch a.relay, err = proxy.New(settings); {
+	case err != nil && len(a.Capture) > 0:
+		return fmt.Errorf("%w; --capture needs that port, so stop what is using it, or give --watch in place of --capture", err)
+	case err != nil:
 		return explainPort(err, "--listen or --route")
+	case len(a.Capture) > 0:
+		a.rules = &rules{ports: a.Capture, relay: a.relay, log: a.log}
 	}
 	a.traffic = a.relay
 	return nil
@@ -185,7 +191,7 @@ func (a *agent) supervise(app app) {
 	}
 	a.lifecycle = drain.New(settings)
 	a.metrics = metrics.New(metrics.Sources{
-		Version: a.version, Budget: a.Budget, Status: a.lifecycle.Status, Live: a.monitor.Live, Ready: a.monitor.Ready, Relay: a.relay,
+		Version: a.version, Budget: a.Budget, Status: a.lifecycle.Status, Live: a.live, Ready: a.ready, Relay: a.relay,
 	})
 }
 
@@ -202,13 +208,16 @@ func podName() string {
 func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int, error) {
 	a.logStart()
 	routes := admin.Config{
-		Live: a.monitor.Live, Ready: a.monitor.Ready, Status: a.lifecycle.Status, Metrics: a.metrics.Handler(), Log: a.log,
+		Live: a.live, Ready: a.ready, Status: a.lifecycle.Status, Metrics: a.metrics.Handler(), Log: a.log,
 		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook}, Kubelet: a.noteKubelet,
 	}
 	if a.Sidecar {
 		routes.Hooks.Terminate, routes.Hooks.ExpectSignal = a.lifecycle.Terminate, a.lifecycle.ExpectSignal
 	}
 	tasks = append(tasks, a.monitor.Run)
+	if a.rules != nil {
+		tasks = append(tasks, a.rules.run)
+	}
 
 	// A failure begins a shutdown, which needs the other tasks, so only the lifecycle's end cancels them.
 	ctx, cancel := context.WithCancel(ctx)

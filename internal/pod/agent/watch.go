@@ -45,7 +45,7 @@ func (a *agent) watchedTraffic() (traffic drain.Traffic) {
 	if len(bypass.Ports) > 0 {
 		a.bypass = add(bypass)
 	}
-	for _, port := range a.Watch {
+	for _, port := range slices.Concat(a.Capture, a.Watch) {
 		asked.Ports = append(asked.Ports, uint16(port))
 	}
 	if len(asked.Ports) > 0 {
@@ -60,7 +60,7 @@ func (a *agent) relaysPort(port int) bool {
 
 // watchedPresence tells whether the app is there with no connection to it. It is nil where the app has to be knocked on.
 func (a *agent) watchedPresence() func() drain.Presence {
-	if a.watch == nil || a.relay != nil || a.watch.Blind() {
+	if a.watch == nil || len(a.Ports) > 0 || a.watch.Blind() {
 		return nil
 	}
 	return a.watch.Presence

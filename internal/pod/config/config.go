@@ -45,7 +45,7 @@ type Config struct {
 	ListenNone       bool
 	Protocol         string
 	Routes           []Route
-	Watch            []int
+	Capture, Watch   []int
 	Admin            Address
 	Source           string
 	UpstreamIdle     time.Duration
@@ -81,7 +81,8 @@ func New(sidecar bool) *Config {
 	c.add("upstream", "ADDRESS", "", "the app's address; a child gets its port as PORT (default 8081, on any local address)", intoPointer(&c.Upstream, addressOn("")))
 	c.words("protocol", "auto", "auto, or tcp for protocols in which the server speaks first", &c.Protocol, "auto", "tcp")
 	c.addList("route", "ROUTE", "a further port, as LISTEN=UPSTREAM[/tcp]; repeatable", c.addRoute)
-	c.addList("watch", "PORT", "drain a port that the app itself serves; alone it implies --listen none; repeatable", c.addWatch)
+	c.addList("capture", "PORT", "relay a port that has not moved, behind the rules of the capture command; repeatable", intoPorts(&c.Capture))
+	c.addList("watch", "PORT", "drain a port that the app itself serves; alone it implies --listen none; repeatable", intoPorts(&c.Watch))
 	c.add("admin", "ADDRESS", fmt.Sprint(":", DefaultAdminPort), "port for probes, hooks, status and metrics", into(&c.Admin, addressOn("")))
 	if sidecar {
 		c.add("hook-token", "TOKEN", "", "what hooks must send as "+TokenHeader+"; none lets any client drain the pod", into(&c.HookToken, parseToken)).Secret = true
@@ -134,7 +135,12 @@ func (c *Config) setListen(text string) error {
 
 func separatesItems(r rune) bool { return r == ',' || r == ' ' }
 
-func (c *Config) addWatch(text string) error {
+func intoPorts(ports *[]int) func(string) error {
+	return func(text string) error { return AddPorts(ports, text) }
+}
+
+// AddPorts parses a list of ports, and appends those that are new.
+func AddPorts(ports *[]int, text string) error {
 	fault := errors.New("not a port; give a number from 1 to 65535, such as 8080, or several with commas")
 	items := strings.FieldsFunc(text, separatesItems)
 	if len(items) == 0 {
@@ -145,8 +151,8 @@ func (c *Config) addWatch(text string) error {
 		if err != nil || address.Host != "" {
 			return fault
 		}
-		if !slices.Contains(c.Watch, address.Port) {
-			c.Watch = append(c.Watch, address.Port)
+		if !slices.Contains(*ports, address.Port) {
+			*ports = append(*ports, address.Port)
 		}
 	}
 	return nil

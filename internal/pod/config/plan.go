@@ -70,6 +70,7 @@ func (c *Config) Resolve(getenv func(string) string) (*Plan, []*Error) {
 	c.Timing.Knative = c.Platform == "knative" || c.Platform == "auto" && getenv("K_SERVICE") != "" && getenv("K_REVISION") != ""
 	p.planPorts(getenv("PORT"))
 	p.checkCollisions()
+	p.checkCapture()
 	p.checkWatch()
 	p.planProbes()
 	p.planStalls()
@@ -92,7 +93,7 @@ func (p *Plan) planPorts(portVariable string) {
 	case p.ListenNone && len(p.Routes) > 0:
 		p.refuse(errors.New("--route adds a port to the relay, which --listen none turns off; give that port as --listen and --upstream"), "route")
 	}
-	if p.EnvoyAdmin != "" || p.ListenNone || len(p.Watch) > 0 && p.Listen == nil && p.Upstream == nil && len(p.Routes) == 0 {
+	if p.EnvoyAdmin != "" || p.ListenNone || len(p.Capture) > 0 || len(p.Watch) > 0 && p.Listen == nil && p.Upstream == nil && len(p.Routes) == 0 {
 		return
 	}
 	listen := cmp.Or(p.Listen, &Address{Port: defaultListenPort})
@@ -172,6 +173,8 @@ func (p *Plan) planProbes() {
 	if p.App != nil {
 		settings.Upstream = p.App.String()
 		readiness = cmp.Or(readiness, "tcp://"+settings.Upstream)
+	} else if len(p.Capture) > 0 {
+		settings.Upstream = Address{Port: p.Capture[0]}.String()
 	}
 	for _, port := range p.Ports {
 		if p.ProxyProtocol {
@@ -235,7 +238,7 @@ func (p *Plan) planStalls() {
 func (p *Plan) planBudget() {
 	timing := p.Timing
 	// Nothing is routed to a queue worker.
-	if !p.Sidecar && p.ListenNone && p.EnvoyAdmin == "" && len(p.Watch) == 0 && timing.MinWait == nil {
+	if !p.Sidecar && p.ListenNone && p.EnvoyAdmin == "" && len(p.Capture)+len(p.Watch) == 0 && timing.MinWait == nil {
 		timing.MinWait = new(time.Duration(0))
 	}
 	var err error

@@ -69,3 +69,9 @@ func AppendWithField(dst, block []byte, name, value string) []byte {
 	dst = append(append(dst, 0, byte(len(name))), name...)
 	return append(append(dst, byte(len(value))), value...)
 }
+
+// StartsWithSettings says whether p starts as a server's side of a connection must (section 3.4).
+func StartsWithSettings(p []byte) bool {
+	const settingLength = 6
+	return len(p) >= headerLength && p[0] == 0 && Type(p[3]) == Settings && p[4] == 0 && streamID(p[5:]) == 0 && (frameSize(p)-headerLength)%settingLength == 0
+}

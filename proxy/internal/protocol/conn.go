@@ -35,6 +35,8 @@ type Link interface {
 type Options struct {
 	UpstreamIdle, UnreadyDelay      time.Duration
 	ForwardedFor, EnvoyHealthHeader bool
+	// Transparent is for captured ports. The app is dialled at once, and gets whatever the relay cannot follow.
+	Transparent bool
 }
 
 // Mode is what the lifecycle has asked for, beside the drain itself, which the ledger knows of.
@@ -131,6 +133,8 @@ type Conn struct {
 	PendingACKs            ledger.PendingACKs
 	// used is set by the first arrival.
 	used bool
+	// Leaving asks this one client to reconnect, as a drain asks them all.
+	Leaving bool
 }
 
 // Start begins with a client that has just been accepted.
@@ -139,6 +143,8 @@ func (c *Conn) Start(shared *Shared, route *Route, link Link, client, app *loop.
 	c.Ledger.Connections++
 	if c.Protocol = (&sniffer{Conn: c}); route.Opaque {
 		c.startOpaque()
+	} else if c.Options.Transparent {
+		c.link.NeedApp(false)
 	}
 }
 
@@ -192,7 +198,7 @@ func (c *Conn) Reached(at loop.Instant) bool {
 
 // retiring says whether the client is to be told to go. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) retiring() bool {
-	return c.Finishing() || c.OutOfRoom() || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
+	return c.Leaving || c.Finishing() || c.OutOfRoom() || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
 }
 
 // streamsDue says whether the streams are to end now. If that is only a matter of time, it asks for a tick then.

@@ -51,11 +51,11 @@ func (c *Conn) end(reset bool) {
 
 // NoApp ends a connection for which the app could not be reached.
 func (c *Conn) NoApp() {
-	isHTTP1 := c.IsHTTP1()
-	if isHTTP1 {
+	answers := c.IsHTTP1() && !c.Options.Transparent
+	if answers {
 		c.answer(http.StatusBadGateway, false)
 	}
-	c.end(!isHTTP1)
+	c.end(!answers)
 }
 
 // CountAsEnded enters in a draft the unfinished requests, which an exit now would lose.

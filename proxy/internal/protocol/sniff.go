@@ -13,6 +13,8 @@ import (
 const (
 	// A client that stops this long after bytes that could start anything is waiting for the app.
 	sniffTimeout = time.Second
+	// Under capture the app must not be kept waiting for that long. This is for a request that was written in pieces.
+	transparentSniffTimeout = 20 * time.Millisecond
 	// A client's first bytes follow its handshake at once; this covers one retransmission.
 	firstByteTimeout = 500 * time.Millisecond
 	// The longest registered method has 17 letters.
@@ -38,6 +40,8 @@ func (s *sniffer) fromClient(p []byte) int {
 	}
 	n, known, err := preamble.Length(p)
 	switch {
+	case err != nil && s.Options.Transparent:
+		s.becomeOpaque()
 	case err != nil:
 		s.malformed(s.client, err)
 		s.BreakOff()
@@ -45,7 +49,9 @@ func (s *sniffer) fromClient(p []byte) int {
 		s.searched = len(p)
 		s.awaitMore(p)
 	default:
-		s.Memory.Hold(&s.Preamble, p[:n])
+		if s.Memory.Hold(&s.Preamble, p[:n]); s.appIsDialled() {
+			s.app.Pass(p[:n])
+		}
 		s.pastPreamble, s.searched, s.began = true, 0, 0
 		if n < len(p) {
 			s.examine(p[n:])
@@ -53,6 +59,30 @@ func (s *sniffer) fromClient(p []byte) int {
 		return n
 	}
 	return 0
+}
+
+// appIsDialled says whether the app was asked for before the client had spoken.
+func (s *sniffer) appIsDialled() bool { return s.Options.Transparent }
+
+// fromApp is for a server that speaks first. An HTTP/2 server may, since its SETTINGS need not wait for the client.
+func (s *sniffer) fromApp(p []byte) int {
+	if h2.StartsWithSettings(p) {
+		s.becomeHTTP2(nil)
+	} else {
+		s.becomeOpaque()
+	}
+	s.client.Unpause()
+	return 0
+}
+
+func (s *sniffer) AppEnded(reset bool) {
+	if s.likelyHTTP {
+		s.end(reset)
+		return
+	}
+	s.becomeOpaque()
+	s.client.Unpause()
+	s.Protocol.AppEnded(reset)
 }
 
 func (s *sniffer) examine(p []byte) {
@@ -107,15 +137,30 @@ func (s *sniffer) awaitMore(p []byte) {
 		s.enforceHeadLimits(len(p))
 	case s.pastPreamble && len(p) > loop.LargeHead:
 		s.becomeOpaque()
+	case s.Options.Transparent && !s.Memory.MayHold(len(p)):
+		s.becomeOpaque()
 	case !s.mayHold(len(p)):
 		s.BreakOff()
 	default:
-		s.link.Wake(s.Heard + sniffTimeout)
+		s.link.Wake(s.giveUpAt())
 	}
 }
 
+// giveUpAt is when bytes that could start anything go to the app as they are.
+func (s *sniffer) giveUpAt() loop.Instant {
+	if s.Options.Transparent {
+		return s.Heard + transparentSniffTimeout
+	}
+	return s.Heard + sniffTimeout
+}
+
 func (s *sniffer) enforceHeadLimits(size int) {
-	if status := s.refusalOfPartialHead(size, s.began); status != 0 {
+	switch status := s.refusalOfPartialHead(size, s.began); {
+	case status == 0:
+	case s.Options.Transparent:
+		s.becomeOpaque()
+		s.client.Unpause()
+	default:
 		s.answer(status, false)
 		s.Finish()
 	}
@@ -126,17 +171,17 @@ func (s *sniffer) Tick() {
 	case s.likelyHTTP || s.searched > 0 && s.Options.ForwardedFor:
 		s.enforceHeadLimits(0)
 	case s.searched > 0:
-		if s.Reached(s.Heard + sniffTimeout) {
+		if s.Reached(s.giveUpAt()) {
 			s.becomeOpaque()
 			s.client.Unpause()
 		}
-	case s.Mode.Closed && s.Reached(s.Accepted+firstByteTimeout):
+	case s.Mode.Closed && !s.Options.Transparent && s.Reached(s.Accepted+firstByteTimeout):
 		s.Finish()
 	}
 }
 
 func (s *sniffer) ClientEnded() {
-	if s.searched == 0 {
+	if s.searched == 0 && !s.appIsDialled() {
 		s.Finish()
 		return
 	}

@@ -84,6 +84,18 @@ func (fd FD) Listen() error {
 	return os.NewSyscallError("listen", unix.Listen(int(fd), backlog))
 }
 
+// ListenWithoutQueue is for a listener that never accepts. The kernel holds one connection for it at most.
+func (fd FD) ListenWithoutQueue() error {
+	fd.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	return os.NewSyscallError("listen", unix.Listen(int(fd), 0))
+}
+
+// StopListening undoes that, and keeps the address.
+func (fd FD) StopListening() {
+	fd.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 0)
+	_ = unix.Shutdown(int(fd), unix.SHUT_RD)
+}
+
 // Dialling says how to connect.
 type Dialling struct {
 	// From is the source, if it is valid. Its port may be zero.
@@ -95,6 +107,8 @@ type Dialling struct {
 	Lean, Modest bool
 	// Speaking means that a write follows at once, which can then carry the end of the handshake.
 	Speaking bool
+	// HopLimit is the packets' time to live, if it is not zero.
+	HopLimit int
 }
 
 // Dial starts to connect. The outcome shows in the first write, or in Fault once the socket is ready.
@@ -104,7 +118,10 @@ func Dial(address netip.AddrPort, how Dialling) (FD, error) {
 		return None, err
 	}
 	fd.set(unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	if fd.prepare(how); how.From.IsValid() {
+	if how.HopLimit != 0 {
+		err = fd.limitHops(family(address), how.HopLimit)
+	}
+	if fd.prepare(how); err == nil && how.From.IsValid() {
 		err = unix.Bind(int(fd), sockaddr(how.From))
 	}
 	if err == nil {
@@ -115,6 +132,15 @@ func Dial(address netip.AddrPort, how Dialling) (FD, error) {
 		return None, err
 	}
 	return fd, nil
+}
+
+// limitHops also keeps the connection alive, since connection tracking forgets one that is silent for days.
+func (fd FD) limitHops(family, hops int) error {
+	fd.set(unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+	if family == unix.AF_INET {
+		return unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_TTL, hops)
+	}
+	return unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS, hops)
 }
 
 // CheckPeer sends one byte out of band. A peer's program does not see it, but its kernel acknowledges it

@@ -1,0 +1,99 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"github.com/shutdownproxy/shutdownproxy/proxy/internal/socket"
+	"github.com/shutdownproxy/shutdownproxy/proxy/layout"
+)
+
+// errNotCaptured is for a client that has gone already, or that came straight to the relay's own port.
+// Relaying that one would give it a way round a network policy for the app's port.
+var errNotCaptured = errors.New("the connection was not captured")
+
+// bindCaptured opens the relay's ports for the captured ones. The rules send nothing to them until the switch is on.
+func (r *Relay) bindCaptured() error {
+	fd, err := socket.Bind(netip.AddrPortFrom(netip.Addr{}, layout.SwitchPort))
+	if err != nil {
+		return fmt.Errorf("cannot listen on :%d: %w", layout.SwitchPort, err)
+	}
+	r.capture = newGovernor(r, &captureSwitch{fd: fd})
+	for i, captured := range r.config.Capture {
+		address := fmt.Sprint(":", layout.RelayPort(i))
+		err := r.bind(Route{Listen: address, Upstream: fmt.Sprint(":", captured)})
+		if err == nil {
+			port := r.listeners[len(r.listeners)-1]
+			port.captured, port.app.local = uint16(layout.RelayPort(i)), true
+			port.app.how = socket.Dialling{Sparing: true, HopLimit: layout.HopLimit, Modest: r.config.MemoryLimit > 0 && r.config.AppSharesMemory}
+			err = port.listen()
+		}
+		if err != nil {
+			return fmt.Errorf("cannot listen on %s: %w", address, err)
+		}
+	}
+	return nil
+}
+
+// dialCaptured binds the address that the client called, and dials the client's address on the relay's own port.
+// The rules turn that around, so that the app sees the client calling it.
+func (l *link) dialCaptured(lean bool) (socket.FD, error) {
+	client := l.client.FD.Remote().Addr()
+	called := l.client.FD.OriginalDestination(client.Is4())
+	if !client.IsValid() || !called.IsValid() || called.Port() == l.port.captured {
+		return socket.None, errNotCaptured
+	}
+	fd, err := l.port.app.dial(path{called.Addr(), netip.AddrPortFrom(client, l.port.captured)}, lean)
+	if dialled := l.port.relay.config.DialledAs; err == nil && dialled != nil {
+		dialled(int(fd), called.Port(), client)
+	}
+	return fd, err
+}
+
+// SetRulesInPlace tells a relay with captured ports whether their rules are there. It takes no connection until they are.
+func (r *Relay) SetRulesInPlace(inPlace bool) {
+	r.loop.Control(func() {
+		r.capture.rulesInPlace = inPlace
+		r.capture.setSwitch()
+	})
+}
+
+// Stuck says whether the event loop of a relay with captured ports has stopped running. It never blocks.
+func (r *Relay) Stuck() bool { return r.capture != nil && r.capture.stuck.Load() }
+
+// captureSwitch is the listener by which the rules know that the relay wants new connections.
+// It has a mutex of its own, so that it can be turned off when the loop is stuck.
+type captureSwitch struct {
+	mu sync.Mutex
+	fd socket.FD
+	on bool
+}
+
+// set keeps the port bound, so that no other program can take it, and turning it on needs no new descriptor.
+func (s *captureSwitch) set(on bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.fd == socket.None || on == s.on:
+	case on:
+		s.on = s.fd.ListenWithoutQueue() == nil
+	default:
+		s.fd.StopListening()
+		s.on = false
+	}
+}
+
+func (s *captureSwitch) isOn() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.on
+}
+
+func (s *captureSwitch) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fd.Close()
+	s.fd, s.on = socket.None, false
+}

@@ -1,0 +1,6 @@
+package socket
+
+import "net/netip"
+
+// OriginalDestination is never known, since capture needs Linux.
+func (FD) OriginalDestination(bool) netip.AddrPort { return netip.AddrPort{} }
