@@ -18,13 +18,25 @@ import (
 
 func (a *agent) runSidecar(ctx context.Context) (int, error) {
 	container := supervise.NewAppContainer(ctx, supervise.AppContainerConfig{
-		Name: a.AppContainer, Address: a.PresenceAddress(), Listening: a.watchedPresence(),
+		Name: a.AppContainer, Port: a.appsOwnPort(), Address: a.PresenceAddress(), Listening: a.watchedPresence(),
 		Signals: supervise.Signals{Stop: a.StopSignal, Dump: a.DumpSignal}, Log: a.log,
 		FromPod: a.Source == config.SourcePod, Phase: func() drain.Phase { return a.lifecycle.Status().Phase }, OnChange: a.wake,
 	})
 	a.supervise(container)
 	ignore := func(syscall.Signal) {}
 	return a.serve(ctx, container.Run, func(ctx context.Context) { a.handleSignals(ctx, ignore, ignore) })
+}
+
+// appsOwnPort is the port by which the app is judged, or 0. Any other port may be another container's.
+func (a *agent) appsOwnPort() uint16 {
+	address := a.PresenceAddress()
+	if a.LivenessProbe != nil {
+		address = a.LivenessProbe.Address()
+	} else if address == "" && len(a.Watch) == 1 {
+		return uint16(a.Watch[0])
+	}
+	parsed, _ := config.ParseAddress(address, "")
+	return uint16(parsed.Port)
 }
 
 func (a *agent) runChild(ctx context.Context, command []string) (int, error) {

@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
-	"github.com/shutdownproxy/shutdownproxy/health"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/localaddr"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch/sockdiag"
 )
@@ -36,6 +35,8 @@ type AppContainerConfig struct {
 	// Address is a port whose refusals mean that the app has gone, for when its process cannot be seen. It may be empty,
 	// and so may its host.
 	Address string
+	// Port, if set, is one that only the app listens on. It shows which container is the app's when chroot hides their names.
+	Port uint16
 	// Listening, if set, is asked in place of Address. It must not block.
 	Listening func() drain.Presence
 	// FromPod makes connections to it come from the pod's address.
@@ -57,9 +58,11 @@ type AppContainer struct {
 
 	mu sync.Mutex
 	// current is cleared only by State, so that an exit is reported before any replacement can be signalled.
-	current  *container
-	endedRun string
-	byPort   drain.Presence
+	current *container
+	// ended is the last run that has ended, and endedAt is when that was seen, in ticks since boot. Both are zero until then.
+	ended   run
+	endedAt uint64
+	byPort  drain.Presence
 	// refusalUnreported keeps a refusal until State has shown it.
 	refusalUnreported bool
 }
@@ -80,18 +83,22 @@ func NewAppContainer(ctx context.Context, config AppContainerConfig) *AppContain
 
 // Run watches for the app's coming and going until ctx ends.
 func (a *AppContainer) Run(ctx context.Context) {
-	var polled, fineAt, reachedAt time.Time
+	var polled, named, fineAt, reachedAt time.Time
 	var phase drain.Phase
 	for warned := false; ctx.Err() == nil; {
 		before := phase
 		phase = a.config.Phase()
 		a.mu.Lock()
+		if time.Since(named) >= slowPoll {
+			named = time.Now()
+			a.preferNamed(ctx)
+		}
 		found, byPort := a.current != nil, a.byPort
 		unreachable := found && !a.current.maySignal() && !a.current.denialLogged
 		if !unreachable || reachedAt.IsZero() {
 			reachedAt = time.Now()
 		} else if time.Since(reachedAt) > setUpTimeout {
-			a.noteDenied(a.current.pid)
+			a.noteDenied(a.current.first.PID)
 		}
 		yetToListen := byPort == drain.Unseen && a.config.Listening != nil
 		missing := !found && a.config.Name != "" && byPort != drain.Refusing && !yetToListen
@@ -160,19 +167,44 @@ func (a *AppContainer) awaitNextPoll(ctx context.Context, byTCPCheck bool) {
 func (a *AppContainer) noteDenied(pid int) {
 	if pid != 0 && !a.current.denialLogged {
 		a.current.denialLogged = true
-		logDenied(a.config.Log.With(zap.String("container", a.current.name)), pid,
+		logDenied(a.config.Log.With(zap.String("container", a.config.Name)), pid,
 			"a stalled app could not be killed, so run this sidecar as the app's user and group")
 	}
 }
 
-func (a *AppContainer) poll(ctx context.Context) {
+func (a *AppContainer) find() (*container, error) {
 	a.mu.Lock()
-	endedRun := a.endedRun
+	ended, endedAt := a.ended, a.endedAt
 	a.mu.Unlock()
+	if found, err := findByName(a.config.Name, ended); found != nil || err != nil || a.config.Port == 0 {
+		return found, err
+	}
+	// A process that ran beside the last run of the app is a leftover of it, or another container's.
+	return findByPort(a.config.Port, endedAt)
+}
+
+// preferNamed gives up a container that was found by its port once one with the app's name has appeared.
+func (a *AppContainer) preferNamed(ctx context.Context) {
+	if a.current == nil || a.current.run != (run{}) {
+		return
+	}
+	if named, _ := findByName(a.config.Name, a.ended); named != nil {
+		a.current.main.close()
+		a.current = named
+		a.supervise(ctx, named)
+	}
+}
+
+func (a *AppContainer) supervise(ctx context.Context, c *container) {
+	a.config.Log.Info("supervising the app", zap.String("container", a.config.Name), zap.Int("pid", c.first.PID))
+	c.main.afterExit(ctx, a.config.OnChange)
+}
+
+func (a *AppContainer) poll(ctx context.Context) {
 	var found *container
 	if a.config.Name != "" {
 		var err error
-		if found, err = findContainer(a.config.Name, endedRun); err != nil {
+		if found, err = a.find(); err != nil {
 			a.config.Log.Warn("cannot hold the app's process, which needs Linux 5.3; this sidecar drains but cannot kill a stalled app", zap.Error(err))
 			a.config.Name = ""
 		}
@@ -180,8 +212,7 @@ func (a *AppContainer) poll(ctx context.Context) {
 	byPort := drain.Unseen
 	switch {
 	case found != nil:
-		a.config.Log.Info("supervising the app", zap.String("container", found.name), zap.Int("pid", found.pid))
-		found.main.afterExit(ctx, a.config.OnChange)
+		a.supervise(ctx, found)
 	case a.config.Listening != nil:
 		byPort = a.config.Listening()
 	case a.config.Address != "":
@@ -224,9 +255,9 @@ func (a *AppContainer) State() drain.AppState {
 		return drain.AppState{Presence: drain.Running, Killable: c.maySignal()}
 	case c != nil:
 		c.main.close()
-		a.current, a.endedRun = nil, c.run
+		a.current, a.ended, a.endedAt = nil, c.run, ticksSinceBoot()
 		return drain.AppState{Presence: drain.Exited}
-	case a.endedRun != "" && a.byPort != drain.Running:
+	case a.endedAt != 0 && a.byPort != drain.Running:
 		return drain.AppState{Presence: drain.Exited}
 	case a.refusalUnreported:
 		a.refusalUnreported = false
@@ -234,45 +265,4 @@ func (a *AppContainer) State() drain.AppState {
 	default:
 		return drain.AppState{Presence: a.byPort}
 	}
-}
-
-// withCurrent acts on the app's container, and returns false if that has not been found.
-func (a *AppContainer) withCurrent(act func(*container)) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.current != nil {
-		act(a.current)
-	}
-	return a.current != nil
-}
-
-// Stop implements [drain.App]. It is used only by the watchdog: otherwise the kubelet sends the stop signal.
-func (a *AppContainer) Stop() {
-	a.withCurrent(func(c *container) {
-		if errors.Is(c.main.signal(a.config.Signals.stop()), syscall.EPERM) {
-			a.noteDenied(c.pid)
-		}
-	})
-}
-
-// Dump implements [drain.App].
-func (a *AppContainer) Dump() bool {
-	return a.config.Signals.Dump != 0 && a.withCurrent(func(c *container) {
-		processes := c.processes()
-		a.noteDenied(c.signalAll(findPipelines(processes).exceptReaders(processes, c.pid), a.config.Signals.Dump))
-	})
-}
-
-// Kill implements [drain.App].
-func (a *AppContainer) Kill() {
-	a.withCurrent(func(c *container) { a.noteDenied(c.signalAll(c.processes(), syscall.SIGKILL)) })
-}
-
-// Activity measures the app's processes.
-func (a *AppContainer) Activity() (health.Activity, bool) {
-	var current *container
-	if !a.withCurrent(func(c *container) { current = c }) {
-		return health.Activity{}, false
-	}
-	return activityOf(current.processes())
 }

@@ -1,121 +1,112 @@
 package supervise
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"os"
-	"path"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 )
 
 // container is one run of another container of the pod, known by its first process.
 type container struct {
-	name string
-	// run tells this run from the container's earlier and later ones.
-	run  string
-	pid  int
-	main handle
+	// run is zero for a container that was found by its port.
+	run   run
+	first process
+	main  handle
+	own   identity
 	// denialLogged keeps the error to one for each run.
 	denialLogged bool
 }
 
-// runOf returns which run of the named container a process belongs to, or "".
-func runOf(pid int, name string) string {
-	return runInMounts(mountsOf(pid), name)
-}
-
-func mountsOf(pid int) []byte {
-	mounts, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/mountinfo")
-	return mounts
-}
-
-var podMount = regexp.MustCompile(`/pods/[^/ ]+/containers/`)
-
-// inSamePod matters with hostPID, where other pods have containers of the same name. Their runs are in another pod's folder.
-// A process that the kubelet has mounted nothing for cannot tell, and goes by the name.
-func inSamePod(run string, ownMounts []byte) bool {
-	containers := path.Dir(path.Dir(run))
-	return bytes.Contains(ownMounts, []byte(" "+containers+"/")) || !podMount.Match(ownMounts)
-}
-
-// runInMounts finds the termination log, which the kubelet mounts from .../containers/NAME/RUN with a
-// new RUN at each start. That is the only trace of a container's name that its neighbours can read.
-func runInMounts(mountinfo []byte, name string) string {
-	const rootField = 3
-	for line := range bytes.Lines(mountinfo) {
-		fields := strings.Fields(string(line))
-		if len(fields) <= rootField {
-			continue
-		}
-		parts := strings.Split(fields[rootField], "/")
-		if n := len(parts); n >= 4 && parts[n-3] == "containers" && parts[n-2] == name && parts[n-1] != "" {
-			return fields[rootField]
+// findByName returns nil if the container is not running, or only the run that has ended still is.
+func findByName(name string, ended run) (*container, error) {
+	processes, own := oldestFirst(), identityOf(os.Getpid())
+	for _, p := range processes {
+		id := identityOf(p.PID)
+		if found, ok := otherRun(id.runs, own.runs); ok && found.name == name && found != ended {
+			return openContainer(&container{run: found, own: own}, id, processes)
 		}
 	}
-	return ""
+	return nil, nil
 }
 
-// findContainer returns nil if the container is not running, or only the run that has ended still is.
-func findContainer(name, endedRun string) (*container, error) {
+// findByPort is for an app whose every process has called chroot, so that nothing shows its container's name.
+// It returns the container of such a process of our pod that listens on the port, if it started after the given tick.
+func findByPort(port uint16, after uint64) (*container, error) {
+	processes, own, sockets := oldestFirst(), identityOf(os.Getpid()), listeningSockets(port)
+	for _, p := range processes {
+		id := identityOf(p.PID)
+		if !id.chrooted() || len(own.runs) == 0 || !id.inSamePod(own) || p.stat.Starttime < after {
+			continue
+		}
+		named := func(q process) bool {
+			other := identityOf(q.PID)
+			return len(other.runs) > 0 && other.sameContainer(id, own)
+		}
+		files, _ := p.FileDescriptorTargets()
+		if slices.ContainsFunc(files, func(file string) bool { return sockets[file] }) && !slices.ContainsFunc(processes, named) {
+			return openContainer(&container{own: own}, id, processes)
+		}
+	}
+	return nil, nil
+}
+
+func oldestFirst() []process {
 	processes, _ := listProcesses()
-	// Processes of kubectl exec and of exec probes are in the container too, and are younger.
 	slices.SortFunc(processes, func(a, b process) int {
 		return cmp.Or(cmp.Compare(a.stat.Starttime, b.stat.Starttime), cmp.Compare(a.PID, b.PID))
 	})
-	ownMounts := mountsOf(os.Getpid())
-	own := runInMounts(ownMounts, name)
-	for _, p := range processes {
-		run := runOf(p.PID, name)
-		if run == "" || run == endedRun || run == own || !inSamePod(run, ownMounts) {
+	return processes
+}
+
+// openContainer takes a handle on the oldest process of a member's container. Those of kubectl exec and of
+// exec probes are in the container too, and are younger.
+func openContainer(c *container, member identity, oldestFirst []process) (*container, error) {
+	for _, p := range oldestFirst {
+		if !c.includes(identityOf(p.PID), member) {
 			continue
 		}
-		c := &container{name: name, run: run, pid: p.PID}
-		var ok bool
-		var err error
-		if c.main, ok, err = c.open(p.PID); !ok {
+		main, err := p.open()
+		if errors.Is(err, syscall.ESRCH) {
+			return nil, nil
+		} else if err != nil {
 			return nil, err
 		}
+		c.first, c.main = p, main
 		return c, nil
 	}
 	return nil, nil
 }
 
-// open takes a handle on a process, and only then checks that it is the container's, since a PID can be used again.
-func (c *container) open(pid int) (h handle, ok bool, err error) {
-	if h, err = openHandle(pid); errors.Is(err, syscall.ESRCH) {
-		return 0, false, nil
-	} else if err != nil {
-		return 0, false, err
+// includes says whether a process is in the container, given one that is.
+func (c *container) includes(id, member identity) bool {
+	if found, ok := otherRun(id.runs, c.own.runs); ok && c.run != (run{}) {
+		return found == c.run
 	}
-	if runOf(pid, c.name) != c.run {
-		h.close()
-		return 0, false, nil
-	}
-	return h, true, nil
+	return id.sameContainer(member, c.own)
 }
 
 // maySignal is asked afresh each time: a container's first process runs as root until the runtime has set it up.
 func (c *container) maySignal() bool { return !errors.Is(c.main.signal(0), syscall.EPERM) }
 
 func (c *container) processes() []process {
+	main := identityOf(c.first.PID)
 	all, _ := listProcesses()
-	return slices.DeleteFunc(all, func(p process) bool { return runOf(p.PID, c.name) != c.run })
+	members := slices.DeleteFunc(all, func(p process) bool { return p.PID != c.first.PID && !c.includes(identityOf(p.PID), main) })
+	// Once the first process has ended, its PID and the number of its namespace can be given to strangers.
+	if !c.first.stillThere() {
+		return slices.DeleteFunc(members, func(p process) bool { return !slices.Contains(identityOf(p.PID).runs, c.run) })
+	}
+	return members
 }
 
-// signalAll returns the PID of a process that refused, or 0.
-func (c *container) signalAll(processes []process, sig syscall.Signal) (refused int) {
+// signalEach returns the PID of a process that we may not signal, or 0.
+func signalEach(processes []process, sig syscall.Signal) (denied int) {
 	for _, p := range processes {
-		if h, ok, _ := c.open(p.PID); ok {
-			if errors.Is(h.signal(sig), syscall.EPERM) {
-				refused = p.PID
-			}
-			h.close()
+		if errors.Is(p.signal(sig), syscall.EPERM) {
+			denied = p.PID
 		}
 	}
-	return refused
+	return denied
 }

@@ -72,7 +72,7 @@ func (c *Child) dump() {
 		return
 	}
 	for _, p := range others {
-		c.signal(p.PID, c.signals.Dump)
+		c.signalDescendant(p, c.signals.Dump)
 	}
 }
 
@@ -81,12 +81,27 @@ func (c *Child) signalAll(sig syscall.Signal) {
 	if c.alone {
 		return
 	}
-	processes, _ := descendants()
+	processes, known := descendants()
 	c.checkPermission(processes)
-	c.signal(-c.pid, sig)
+	// The group's number is the child's PID, and can be given to a stranger once the child has been reaped.
+	byGroup := c.exitCode == nil || !known
+	if byGroup {
+		c.signal(-c.pid, sig)
+	}
 	for _, p := range processes {
-		if p.stat.PGRP != c.pid {
-			c.signal(p.PID, sig)
+		if !byGroup || p.stat.PGRP != c.pid {
+			c.signalDescendant(p, sig)
 		}
+	}
+}
+
+// signalDescendant uses a bare PID only for a child of this process, which keeps its PID until we reap it.
+// Without pidfds (before Linux 5.3) a kill still reaches the rest, as each parent's death makes them our children.
+func (c *Child) signalDescendant(p process, sig syscall.Signal) {
+	if p.stat.PPID == os.Getpid() {
+		c.signal(p.PID, sig)
+	} else {
+		// checkPermission has logged any process that we may not signal.
+		_ = p.signal(sig)
 	}
 }

@@ -62,7 +62,7 @@ func (c *Child) noteDenied(pid int) {
 	}
 }
 
-// signal sends to a process that has not been reaped, or to a group.
+// signal sends to a child of this process that has not been reaped, or to a group.
 func (c *Child) signal(pid int, sig syscall.Signal) {
 	if errors.Is(syscall.Kill(pid, sig), syscall.EPERM) && pid > 0 {
 		c.noteDenied(pid)

@@ -3,10 +3,8 @@ package supervise
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -24,16 +22,23 @@ const (
 	asNobody = "setpriv --reuid 65534 cat"
 )
 
-// withoutCapKill runs the test again as a root that has dropped CAP_KILL, and returns true there.
 func withoutCapKill(t *testing.T) bool {
-	const inside = "WITHOUT_CAP_KILL"
+	return isolated(t, "setpriv", "--bounding-set", "-kill", "--inh-caps", "-kill")
+}
+
+// isolated runs the test again as root, under a wrapper, with mounts, PIDs and a network of its own. It returns true there.
+func isolated(t *testing.T, wrapper ...string) bool {
+	t.Parallel()
+	const inside = "ISOLATED"
 	if os.Getenv(inside) != "" {
 		return true
 	}
 	if exec.Command("unshare", "--mount", "setpriv", "--bounding-set", "-kill", "--reuid", "65534", "true").Run() != nil {
 		t.Skip("needs root, setpriv and unshare")
 	}
-	again := exec.Command("setpriv", "--bounding-set", "-kill", "--inh-caps", "-kill", os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
+	// The shell is PID 1, as a pod's pause container is.
+	unshare := []string{"--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit`, "-"}
+	again := exec.Command("unshare", slices.Concat(unshare, wrapper, []string{os.Args[0], "-test.v", "-test.run", "^" + t.Name() + "$"})...)
 	again.Env, again.WaitDelay = append(os.Environ(), inside+"=1"), time.Second/10
 	_, err := again.StdinPipe()
 	require.NoError(t, err)
@@ -72,29 +77,9 @@ func TestAnAppContainerThatCannotBeSignalledIsNamedEvenIfItCameLate(t *testing.T
 	if !withoutCapKill(t) {
 		return
 	}
-	core, logs := observer.New(zap.InfoLevel)
-	name := "app-" + strconv.Itoa(os.Getpid())
-	container := NewAppContainer(t.Context(), AppContainerConfig{Name: name, Log: zap.New(core), OnChange: func() {}, Phase: func() drain.Phase { return drain.Serving }})
-	go container.Run(t.Context())
-	// As a lifecycle does.
-	go func() {
-		for ; t.Context().Err() == nil; time.Sleep(userPoll) {
-			container.State()
-		}
-	}()
+	p := newPod(t, "pods/0a1b")
+	app, logs := p.supervise("app", 0)
 	require.Eventually(t, func() bool { return logs.FilterMessageSnippet("in sight").Len() > 0 }, waitLimit, time.Millisecond)
-
-	// A mount like the kubelet's makes it a container. That gets its name only once mount has gone, which could be taken for the app.
-	containers := filepath.Join(t.TempDir(), "containers")
-	run := filepath.Join(containers, "unnamed", "1")
-	require.NoError(t, os.MkdirAll(run, 0o700))
-	app := exec.Command("unshare", append([]string{"--mount", "sh", "-c", `mount --bind "$0" "$0" && echo && exec "$@"`, run}, strings.Fields(asNobody)...)...)
-	app.Stdin, app.SysProcAttr = os.Stdin, &syscall.SysProcAttr{Setsid: true}
-	mounted, err := app.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, app.Start())
-	_, err = mounted.Read(make([]byte, 1))
-	require.NoError(t, err)
-	require.NoError(t, os.Rename(filepath.Dir(run), filepath.Join(containers, name)))
-	requireDenied(t, container, logs, false, "run this sidecar as the app's user")
+	p.start("app", "1", strings.Fields(asNobody)...)
+	requireDenied(t, app, logs, false, "run this sidecar as the app's user")
 }

@@ -71,10 +71,10 @@ func firstEntries(folder string) []string {
 	return names
 }
 
-// listeningSockets returns their names in /proc.
-func listeningSockets() map[string]bool {
+// listeningSockets returns the names in /proc of those on the given ports, or on any.
+func listeningSockets(ports ...uint16) map[string]bool {
 	names := map[string]bool{}
-	if table, err := sockdiag.Open(); err == nil {
+	if table, err := sockdiag.Open(ports...); err == nil {
 		defer table.Close()
 		_ = table.Listeners(func(socket *sockdiag.Socket) {
 			names["socket:["+strconv.FormatUint(uint64(socket.Inode), 10)+"]"] = true

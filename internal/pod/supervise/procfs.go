@@ -22,6 +22,42 @@ type process struct {
 	stat procfs.ProcStat
 }
 
+// open returns a handle on the process, or ESRCH if it has ended. Its PID may have been given to another
+// since it was listed, so its start time is checked once the handle has been taken.
+func (p process) open() (handle, error) {
+	h, err := openHandle(p.PID)
+	if err != nil {
+		return h, err
+	}
+	if !p.stillThere() {
+		h.close()
+		return 0, syscall.ESRCH
+	}
+	return h, nil
+}
+
+func (p process) stillThere() bool {
+	now, err := p.Stat()
+	return err == nil && now.Starttime == p.stat.Starttime
+}
+
+func (p process) signal(sig syscall.Signal) error {
+	h, err := p.open()
+	if err != nil {
+		return err
+	}
+	defer h.close()
+	return h.signal(sig)
+}
+
+// ticksSinceBoot is the present time, in the unit of a process's start time.
+func ticksSinceBoot() uint64 {
+	text, _ := os.ReadFile("/proc/uptime")
+	seconds, _, _ := strings.Cut(string(text), " ")
+	uptime, _ := time.ParseDuration(seconds + "s")
+	return uint64(uptime / clockTick)
+}
+
 // listProcesses returns false where there is no /proc, or one of another PID namespace, whose numbers would name strangers.
 func listProcesses() ([]process, bool) {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
