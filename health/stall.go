@@ -7,6 +7,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/pause"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 const (
@@ -95,7 +96,7 @@ func (m *Monitor) Stall(lastResponse time.Time) *drain.Stall {
 	}
 	return &drain.Stall{
 		Rule: "liveness", Seconds: failing.Round(time.Millisecond).Seconds(),
-		Evidence: fmt.Sprintf("%v failed %d times over %.1fs (%.200s), and the app %s",
-			m.config.Liveness, r.failures, failing.Seconds(), r.lastError, silence),
+		Evidence: printable.Line(fmt.Sprintf("%v failed %d times over %.1fs (%.200s), and the app %s",
+			m.config.Liveness, r.failures, failing.Seconds(), r.lastError, silence)),
 	}
 }

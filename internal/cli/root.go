@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // exitUsage is the exit code for a mistake in the command line.
@@ -31,9 +32,15 @@ func Main(args []string) int {
 	exit := exitError{code: exitUsage, err: err}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		fmt.Fprintln(root.ErrOrStderr(), "shutdownproxy:", exit.err)
+		fmt.Fprintln(root.ErrOrStderr(), errorText(exit.err))
 	}
 	return exit.code
+}
+
+// errorText is how every error is shown. One may quote a file's name or another program's output, so it is
+// escaped, and its later lines are indented so that none can pass for a message of its own.
+func errorText(err error) string {
+	return "shutdownproxy: " + strings.ReplaceAll(printable.Lines(err.Error()), "\n", "\n  ")
 }
 
 func newRootCommand() *cobra.Command {

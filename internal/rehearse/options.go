@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Client is a kind of client.
@@ -165,12 +167,7 @@ func (p *plan) findSecrets() *strings.Replacer {
 
 // quote makes another program's text fit to print: without secrets, and with nothing that a terminal would obey.
 func (p *plan) quote(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && (r < ' ' || 0x7f <= r && r < 0xa0) {
-			return -1
-		}
-		return r
-	}, p.secrets.Replace(withoutColours(text)))
+	return printable.Lines(p.secrets.Replace(withoutColours(strings.ReplaceAll(text, "\r", ""))))
 }
 
 func withoutColours(text string) string {

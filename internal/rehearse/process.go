@@ -103,7 +103,7 @@ func (p *process) withOutput(err error, quote func(string) string) error {
 	if len(lines) == 0 {
 		return fmt.Errorf("%w\nIt printed nothing", err)
 	}
-	return fmt.Errorf("%w\nThe end of its output:\n  | %s", err, strings.Join(lines, "\n  | "))
+	return fmt.Errorf("%w\nThe end of its output:\n| %s", err, strings.Join(lines, "\n| "))
 }
 
 // listening lists the TCP addresses on which the keeper's session listens. Where the kernel does not say, there are none.

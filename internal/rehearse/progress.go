@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
@@ -66,7 +67,7 @@ type Progress struct {
 // NewProgress returns a Progress that writes to w.
 func NewProgress(w io.Writer) *Progress { return &Progress{screen: newScreen(w)} }
 
-func (p *Progress) say(text string) { fmt.Fprintln(p.w, wrap(text)) }
+func (p *Progress) say(text string) { fmt.Fprintln(p.w, wrap(printable.Line(text))) }
 
 func (p *Progress) done(text string) {
 	if !p.terminal {

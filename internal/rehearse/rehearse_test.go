@@ -124,8 +124,8 @@ func TestOthersTextIsQuotedWithoutSecretsOrEscapes(t *testing.T) {
 	l.Headers, l.Path = []string{"Authorization: Bearer abcdefgh1", "X-Key: k3y4"}, "/a?sig=zyxwvuts9"
 	p, err := l.plan("http://localhost")
 	require.NoError(t, err)
-	assert.Equal(t, "red [hidden] [hidden] /a?[hidden] [hidden]\n]0;title",
-		p.quote("\x1b[1;31mred\x1b[0m abcdefgh1 k3y4 /a?sig=zyxwvuts9 zyxwvuts9\r\n\x1b]0;title\a"))
+	assert.Equal(t, "red [hidden] [hidden] /a?[hidden] [hidden]\n"+`\u001b]0;title\u0007\u202e`,
+		p.quote("\x1b[1;31mred\x1b[0m abcdefgh1 k3y4 /a?sig=zyxwvuts9 zyxwvuts9\r\n\x1b]0;title\a\u202e"))
 }
 
 func TestEachFailureHasAWordOfOurOwn(t *testing.T) {

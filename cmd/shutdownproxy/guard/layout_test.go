@@ -29,7 +29,7 @@ var layers = []struct {
 	// These know nothing of a drain.
 	{folders: []string{
 		"health/grpchealth", "internal/pod/localaddr", "internal/pod/logging", "internal/pod/pause", "internal/pod/watch/sockdiag",
-		"internal/rehearse/load", "internal/testnet", "internal/testport", "internal/testproc",
+		"internal/printable", "internal/rehearse/load", "internal/testnet", "internal/testport", "internal/testproc",
 	}, mutual: true},
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 const (
@@ -112,7 +113,9 @@ func handlers(settings Config) map[string]http.Handler {
 		grpchealth.CheckPath: http.HandlerFunc(settings.checkGRPC),
 		config.StatusPath: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
-			_ = json.NewEncoder(w).Encode(settings.Status())
+			// Nothing in a status can fail to encode.
+			status, _ := json.Marshal(settings.Status())
+			_, _ = fmt.Fprintln(w, printable.Line(string(status)))
 		}),
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 const (
@@ -26,6 +27,8 @@ type terminationLog struct {
 
 // write works in place, as the file is a mount, and keeps the app's own message: first, where that cannot cost the report its start.
 func (t *terminationLog) write(report string) error {
+	// kubectl describe prints the message as it is.
+	report = printable.Lines(report)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	file, err := os.OpenFile(t.path, os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)

@@ -30,3 +30,14 @@ func TestTheLatestLineForProgramsSurvivesTheKubeletsCuts(t *testing.T) {
 		assert.Contains(t, read, apps[max(0, len(apps)-1000):])
 	}
 }
+
+func TestTheTerminationMessageCannotDriveATerminal(t *testing.T) {
+	log := &terminationLog{path: filepath.Join(t.TempDir(), "log")}
+	require.NoError(t, os.WriteFile(log.path, nil, 0o600))
+	require.NoError(t, log.write(drain.Report{Pod: "a\u009b", Advice: "b\x1b[2J", Stall: &drain.Stall{Evidence: "c\u202e"}}.String()))
+	message, err := os.ReadFile(log.path)
+	require.NoError(t, err)
+	for _, escaped := range []string{`"a\u009b"`, `b\u001b[2J`, `c\u202e`} {
+		assert.Contains(t, string(message), escaped)
+	}
+}

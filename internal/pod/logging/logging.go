@@ -4,10 +4,13 @@ package logging
 import (
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Format is how records are written.
@@ -86,7 +89,7 @@ func (c *core) encode(entry zapcore.Entry, fields ...zap.Field) string {
 	// Neither encoder fails: each writes a field's error in its place.
 	line, _ := c.encoder.EncodeEntry(entry, fields)
 	defer line.Free()
-	return line.String()
+	return printable.Line(strings.TrimSuffix(line.String(), "\n")) + "\n"
 }
 
 func (c *core) Sync() error {

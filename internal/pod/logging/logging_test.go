@@ -17,12 +17,13 @@ func TestAReaderThatNeverReadsBlocksNothingAndUsersTextStaysOnItsLine(t *testing
 		reader, writer := io.Pipe()
 		log := logging.New(writer, format)
 		for range 10_000 {
-			log.Info("cut", zap.String("path", "/a\n\x1b[31m\"b"))
+			log.Info("cut\n\u009b", zap.String("path", "/a\n\x1b[31m\"b\u202e"))
 		}
 		require.NoError(t, log.Sync())
 		line, err := bufio.NewReader(reader).ReadString('\n')
 		require.NoError(t, err)
-		assert.Contains(t, line, `"/a\n\u001b[31m\"b"`)
+		assert.Contains(t, line, `"/a\n\u001b[31m\"b\u202e"`)
+		assert.Contains(t, line, `\u009b`)
 		reader.Close()
 	}
 }
