@@ -211,3 +211,16 @@ func TestWhatACrashedAppHadWrittenIsStillDelivered(t *testing.T) {
 		w.expectOnce("exit", 2*second)
 	})
 }
+
+func TestADrainIsNotCleanIfNewConnectionsStillCameAtItsLimit(t *testing.T) {
+	for newConnections, want := range map[bool]drain.Outcome{true: drain.OutcomeUnknown, false: drain.OutcomeClean} {
+		inWorld(t, grace30, drain.Config{}, func(w *world) {
+			w.Terminate(drain.TriggerSignal)
+			w.traffic(busy, 23900*time.Millisecond)
+			if newConnections {
+				w.set(func() { w.load.LastConnection = time.Now() })
+			}
+			assert.Equal(t, want, w.finish().Outcome)
+		})
+	}
+}

@@ -145,7 +145,7 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 
 // leftTrafficBehind says whether clients were still coming when the drain ended. What became of them cannot be seen.
 func (s *shutdown) leftTrafficBehind() bool {
-	load, last := s.drained.load, s.drained.load.LastArrival
+	load := s.drained.load
 	switch {
 	case load.Arriving:
 		return true
@@ -153,9 +153,10 @@ func (s *shutdown) leftTrafficBehind() bool {
 	case !s.triggers.exit:
 		return false
 	case s.restarting():
-		return s.restartNoticed.Sub(last) < maxQuiet
+		return s.restartNoticed.Sub(load.LastArrival) < maxQuiet
 	default:
-		return s.drained.unfinished == forQuiet && last.After(s.began) && s.drained.at.Sub(last) < minQuiet
+		// Kept connections have been asked to leave, so only new ones show that routing still leads here.
+		return s.drained.unfinished == forQuiet && load.LastConnection.After(s.began) && s.drained.at.Sub(load.LastConnection) < minQuiet
 	}
 }
 

@@ -94,7 +94,7 @@ func (s *shutdown) appHasGone() bool {
 	case pod.app.Presence == Refusing:
 		// A port that closed on the app's signal may open again. When only the app restarts, that is the next app.
 		mayReload := t.exit && s.app.signalled() && !s.drained.appLeftEarly && t.signalled.Before(s.app.portClosed)
-		return !mayReload || pod.pauses.Since(s.app.portClosed) >= reloadTime
+		return !mayReload || pod.pauses.Since(s.app.portClosed) >= reloadTime || s.elapsed() >= s.budget.Deadline
 	case pod.app.Presence == Unseen || s.appMayBeStaying():
 		return t.exit || pod.pauses.Since(s.drained.at) >= s.budget.StopTimeout
 	default:

@@ -349,3 +349,13 @@ func TestAnUnheldAppIsWaitedForAndMayLeaveWhenItLikes(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAppThatClosesItsPortJustBeforeTheDeadlineHasNotOverrun(t *testing.T) {
+	inWorld(t, grace30, sidecar, func(w *world) {
+		w.hook(drain.TriggerSignal)
+		w.hook(drain.TriggerAppHook)
+		w.after(28*second, func() { w.app = drain.AppState{Presence: drain.Refusing} })
+		assert.Equal(t, drain.OutcomeClean, w.finish().Outcome)
+		w.expectOnce("report", 29*second)
+	})
+}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -26,8 +28,9 @@ const (
 func runVariedApp(graceful bool) {
 	// A test that fails must not leave it behind.
 	time.AfterFunc(testproc.Timeout, func() { os.Exit(99) })
-	released := make(chan struct{})
-	server := &http.Server{Handler: variedRoutes(released), Protocols: new(http.Protocols)}
+	released, stopping := make(chan struct{}), make(chan struct{})
+	var sockets sync.WaitGroup
+	server := &http.Server{Handler: variedRoutes(released, stopping, &sockets), Protocols: new(http.Protocols)}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 	signals := make(chan os.Signal, 2)
@@ -43,12 +46,19 @@ func runVariedApp(graceful bool) {
 	for <-signals == syscall.SIGUSR1 {
 		close(released)
 	}
-	_ = server.Shutdown(context.Background())
+	close(stopping)
+	// Shutdown checks less and less often whether it is done, which suits a grace period of 30 s and not one of 4 s.
+	for err := context.DeadlineExceeded; errors.Is(err, context.DeadlineExceeded); {
+		ctx, cancel := context.WithTimeout(context.Background(), beat)
+		err = server.Shutdown(ctx)
+		cancel()
+	}
+	sockets.Wait()
 	os.Exit(0)
 }
 
 // variedRoutes keep on whether or not the client is there, as most apps do.
-func variedRoutes(released <-chan struct{}) http.Handler {
+func variedRoutes(released, stopping <-chan struct{}, sockets *sync.WaitGroup) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query, id := r.URL.Query(), r.Header.Get("Id")
 		fmt.Printf("app ran %s.\n", id)
@@ -77,7 +87,16 @@ func variedRoutes(released <-chan struct{}) http.Handler {
 			conn, _, _ := w.(http.Hijacker).Hijack()
 			defer conn.Close()
 			fmt.Fprintf(conn, "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n%s", r.Header.Get("Upgrade"), query.Get("piece"))
+			if r.Header.Get("Upgrade") == "websocket" {
+				sockets.Go(func() {
+					<-stopping
+					fmt.Fprint(conn, serviceRestart)
+				})
+			}
 			_, _ = io.Copy(io.Discard, conn)
+		case "/backend":
+			w.Header().Set("Backend", "stopped")
+			w.WriteHeader(http.StatusBadGateway)
 		default:
 			time.Sleep(takes)
 			size, _ := strconv.Atoi(query.Get("size"))

@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -36,29 +37,37 @@ type sight struct {
 	unsure bool
 }
 
-type ending int
+type ending string
 
 const (
-	served ending = iota
-	lost
-	streamClosed
-	streamBroken
+	served ending = "served"
+	// errored got a whole answer, which was a server error.
+	errored ending = "errored"
+	lost    ending = "lost"
+	// streamClosed was ended properly by the relay, and streamEnded by the app.
+	streamClosed ending = "closed"
+	streamEnded  ending = "ended"
+	streamBroken ending = "broken"
 	// departed was given up by its client, and refused never had a connection.
-	departed
-	refused
+	departed ending = "departed"
+	refused  ending = "refused"
 )
 
 // client is one connection that never sends anything twice. Its methods run on a goroutine of its own.
 type client struct {
 	*trial
 	name string
-	conn *net.TCPConn
-	in   *bufio.Reader
-	sent time.Time
+	// target is the relay unless it is set, and source any address.
+	target, source string
+	conn           *net.TCPConn
+	in             *bufio.Reader
+	sent           time.Time
 	// asked has the ids of the HTTP/1 requests that await their responses.
 	asked []uint64
 	// established is called once whatever it does before the shutdown has been done.
 	established func()
+	// spoke, if set, is called once it has sent something.
+	spoke func()
 }
 
 func (c *client) saw(end ending, ids ...uint64) {
@@ -77,7 +86,8 @@ func (c *client) number(text string) string {
 }
 
 func (c *client) dial() bool {
-	conn, err := net.Dial("tcp", c.listen)
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(c.source)}}
+	conn, err := dialer.Dial("tcp", cmp.Or(c.target, c.listen))
 	if c.sent = time.Now(); err != nil {
 		// One that is reset in the kernel's queue had been made.
 		c.saw(map[bool]ending{true: refused, false: lost}[errors.Is(err, syscall.ECONNREFUSED)], 0)
@@ -91,7 +101,9 @@ func (c *client) dial() bool {
 
 func (c *client) send(text string) {
 	_, _ = io.WriteString(c.conn, c.number(text))
-	c.sent = time.Now()
+	if c.sent = time.Now(); c.spoke != nil {
+		c.spoke()
+	}
 }
 
 const noID = "Id: none"
@@ -108,10 +120,10 @@ func (c *client) responses() (reusable bool) {
 			_, err = io.Copy(io.Discard, response.Body)
 			response.Body.Close()
 		}
-		if err != nil || response.StatusCode != http.StatusOK {
+		if err != nil || response.StatusCode != http.StatusOK && response.Header.Get("Backend") == "" {
 			break
 		}
-		c.saw(served, c.asked[0])
+		c.saw(map[bool]ending{true: served, false: errored}[response.StatusCode == http.StatusOK], c.asked[0])
 		reusable = !response.Close
 	}
 	c.saw(lost, c.asked...)
@@ -157,11 +169,11 @@ func (c *client) keepAlive(gap time.Duration, text string) {
 	c.conn.Close()
 }
 
-func (c *client) trickle(pause time.Duration) {
+func (c *client) trickle(pause func()) {
 	if text := c.number(request("GET /")); c.dial() {
 		c.send(text[:20])
 		begun := c.sent
-		time.Sleep(pause)
+		pause()
 		c.send(text[20:])
 		c.sent = begun
 		c.responses()
@@ -226,13 +238,14 @@ func (c *client) stream(path, piece string, fields ...string) (body string, err 
 		rest = c.in
 	}
 	var all bytes.Buffer
-	for err == nil && !strings.HasSuffix(all.String(), goingAway) {
+	for err == nil && !strings.HasSuffix(all.String(), goingAway) && !strings.HasSuffix(all.String(), serviceRestart) {
 		_, err = io.CopyN(&all, rest, 1)
 	}
 	return all.String(), err
 }
 
-const goingAway = "\x88\x02\x03\xe9"
+// The relay's Close, and a graceful app's.
+const goingAway, serviceRestart = "\x88\x02\x03\xe9", "\x88\x02\x03\xf4"
 
 func (c *client) sawStream(orderly bool) {
 	c.saw(map[bool]ending{true: streamClosed, false: streamBroken}[orderly], 0)
@@ -242,6 +255,11 @@ func (c *client) sawStream(orderly bool) {
 func (c *client) websocket(firstFrame string) {
 	frames, _ := c.stream("/upgrade", firstFrame, "Connection: Upgrade", "Upgrade: websocket")
 	c.send("\x88\x80\x00\x00\x00\x00")
+	if strings.HasSuffix(frames, serviceRestart) {
+		c.saw(streamEnded, 0)
+		c.conn.Close()
+		return
+	}
 	c.sawStream(strings.HasSuffix(frames, goingAway))
 }
 
@@ -255,7 +273,8 @@ func (c *client) tunnel() {
 		c.sawStream(false)
 		return
 	}
-	c.sawStream(true)
+	c.saw(streamEnded, 0)
+	c.conn.Close()
 }
 
 // multiplex makes calls over HTTP/2, of which the first may be a stream.
@@ -299,7 +318,7 @@ func (c *client) multiplex(firstIsStream bool, lines ...string) {
 				streamOpen = false
 				c.saw(streamClosed, 0)
 			case frame.StreamEnded():
-				c.saw(served, open[id])
+				c.saw(map[bool]ending{false: served, true: errored}[strings.Contains(lines[id/2], "/backend")], open[id])
 				delete(open, id)
 			case isStream:
 				// A gRPC reply is a stream once it has gone on for a second.

@@ -3,11 +3,8 @@
 package main
 
 import (
-	"cmp"
-	"encoding/json"
 	"flag"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -31,11 +28,18 @@ var (
 )
 
 const (
+	// A trial whose counts are in doubt checks little, so at least this share must be exact, in any run of enough trials.
+	exactShare, fewestForShares = 0.5, 32
+
 	trialGrace    = 4 * time.Second
 	trialDeadline = 3 * time.Second
 	trialLimit    = 2250 * time.Millisecond
 	trialMinWait  = 600 * time.Millisecond
-	trialFlags    = "--grace 4s --min-wait 600ms --quiet 300ms --stream-grace 0 --stream-spread 200ms"
+	trialFlags    = "--grace 4s --min-wait 600ms --quiet 300ms"
+	// Half of the trials have their streams ended early. The rest have the default.
+	earlyStreamFlags = " --stream-grace 0 --stream-spread 200ms"
+	// The kubelet's probes come from here, and so do some clients.
+	nodeAddress = "127.0.0.2"
 )
 
 // trial is one seeded shutdown of the real program, with its clients.
@@ -44,13 +48,17 @@ type trial struct {
 	dice *rand.Rand
 	// harsh allows what cannot finish in time, so that not every trial is bound to lose something.
 	harsh, crashes bool
-	appProcess     *testproc.Process
-	appPID         int
-	lastID         atomic.Uint64
+	// backendStops has the app answer some requests with 502 from the start of the shutdown.
+	backendStops bool
+	// unseen means that some traffic is a tunnel or bypasses the relay, so that its requests cannot be counted.
+	unseen, bypassed bool
+	appProcess       *testproc.Process
+	appPID           int
+	lastID           atomic.Uint64
 	// triggered is what the report counts from, which its first line of log can lag.
-	triggered    time.Time
-	begun        chan struct{}
-	tasks, setUp sync.WaitGroup
+	triggered              time.Time
+	begun                  chan struct{}
+	tasks, setUp, dialling sync.WaitGroup
 
 	mu     sync.Mutex
 	sights []sight
@@ -79,7 +87,37 @@ func (w *trial) before(name string, act func(*client)) {
 
 // during starts one while routing lags.
 func (w *trial) during(name string, act func(*client)) {
-	w.at(w.upTo(trialMinWait/2), func() { act(&client{trial: w, name: name, established: func() {}}) })
+	w.dialling.Add(1)
+	c := &client{trial: w, name: name, established: func() {}, spoke: sync.OnceFunc(w.dialling.Done)}
+	w.at(w.upTo(trialMinWait/2), func() {
+		defer c.spoke()
+		act(c)
+	})
+}
+
+// addAnchor holds the drain until every client has come. On a starved machine, one could otherwise come after --min-wait.
+func (w *trial) addAnchor() {
+	w.before("anchor", func(c *client) {
+		c.trickle(func() {
+			c.established()
+			<-w.begun
+			w.dialling.Wait()
+		})
+	})
+}
+
+// addNodeTraffic adds probes, and a request that goes straight to the app from the same address.
+func (w *trial) addNodeTraffic() {
+	// A quick 5xx on this path could not be told from a probe's answer, so the request does not go to the backend.
+	call, quick := strings.Replace(w.call(), "/backend", "/", 1), request("GET /readyz", "User-Agent: kube-probe/1.34")
+	w.unseen, w.bypassed = true, true
+	w.before("from the node", func(c *client) {
+		prober := &client{trial: &trial{instance: w.instance}, target: w.admin, source: nodeAddress}
+		prober.established = func() {}
+		prober.once(quick, 1, false)
+		c.target, c.source = w.upstream, nodeAddress
+		c.once(request(call), 1, false)
+	})
 }
 
 func (w *trial) at(delay time.Duration, act func()) {
@@ -97,6 +135,9 @@ func (w *trial) call() string {
 		takes = w.upTo(2 * trialGrace)
 	}
 	path := []string{"GET /", "POST /", "POST /tokens", "GET /lines"}[w.dice.IntN(4)]
+	if w.backendStops && w.chance(2) {
+		path = "GET /backend"
+	}
 	return fmt.Sprintf("%s?held&for=%v&size=%d", path, takes, w.dice.IntN(20_000))
 }
 
@@ -115,7 +156,7 @@ func (w *trial) addClient() {
 	case 3:
 		w.before("keep-alive", func(c *client) { c.keepAlive(2*pause, request(call)) })
 	case 4:
-		w.during("trickling", func(c *client) { c.trickle(pause) })
+		w.during("trickling", func(c *client) { c.trickle(func() { time.Sleep(pause) }) })
 	case 5:
 		w.during("departing", func(c *client) { c.depart(either) })
 	case 6:
@@ -129,6 +170,7 @@ func (w *trial) addClient() {
 	case 9:
 		w.before("events", func(c *client) { c.events(map[bool]string{false: "data: a\n\n", true: "data: a\n"}[unfinished]) })
 	case 10:
+		w.unseen = true
 		w.before("tunnel", (*client).tunnel)
 	case 11:
 		when("HTTP/2", func(c *client) { c.multiplex(false, call, other, "GET /?held") })
@@ -140,7 +182,8 @@ func (w *trial) addClient() {
 
 // addCrowd fills the relay with idle connections, so that the requests wait to be accepted.
 func (w *trial) addCrowd() {
-	for range 5 {
+	// The anchor is the fifth.
+	for range 4 {
 		w.before("idle", func(c *client) { c.keepAlive(trialGrace, request("GET /")) })
 	}
 	for range 12 {
@@ -173,16 +216,23 @@ func startTrial(t *testing.T, dice *rand.Rand, crowded bool) (w *trial, stop fun
 	w = &trial{dice: dice, begun: make(chan struct{})}
 	w.harsh = w.chance(2)
 	w.crashes = w.harsh && w.chance(3)
+	w.backendStops = w.harsh && w.chance(3)
+	flags := trialFlags
+	if w.chance(2) {
+		flags += earlyStreamFlags
+	}
 	command := []string{os.Args[0], asVariedApp, fmt.Sprint(w.chance(2))}
 	var appProcess *testproc.Process
 	if w.chance(3) {
-		w.instance = prepare(t, "sidecar", trialFlags+" --hook-token none")
+		w.instance = prepare(t, "sidecar", flags+" --hook-token none")
 		appProcess = newProcess(t, command...)
 		appProcess.Env = append(appProcess.Env, "PORT="+w.upstream[strings.LastIndex(w.upstream, ":")+1:])
 		appProcess.Start()
 		stop = func() {
-			go testproc.Fetch(http.MethodGet, w.admin, "/prestop")
+			go testproc.Fetch(http.MethodGet, w.admin, "/prestop", "User-Agent", "kube-lifecycle/1.34")
 			w.tasks.Go(func() {
+				// It is a native sidecar, which is signalled last.
+				defer func() { _ = w.Process.Process.Signal(syscall.SIGTERM) }()
 				kill := time.AfterFunc(trialGrace, func() { _ = appProcess.Process.Kill() })
 				defer kill.Stop()
 				testproc.Fetch(http.MethodGet, w.admin, "/prestop/app")
@@ -192,7 +242,7 @@ func startTrial(t *testing.T, dice *rand.Rand, crowded bool) (w *trial, stop fun
 			w.AwaitOutput(`"draining"`)
 		}
 	} else {
-		w.instance = prepare(t, "run", trialFlags, command...)
+		w.instance = prepare(t, "run", flags, command...)
 		appProcess, stop = w.Process, w.terminate
 	}
 	if crowded {
@@ -208,138 +258,19 @@ func startTrial(t *testing.T, dice *rand.Rand, crowded bool) (w *trial, stop fun
 	return w, stop
 }
 
-// logged returns the time of the last record with one of these messages, and the report in it.
-func (w *trial) logged(messages ...string) (at time.Time, report drain.Report) {
-	for line := range strings.Lines(w.Output()) {
-		for _, message := range messages {
-			if start := strings.Index(line, `{"level"`); start >= 0 && strings.Contains(line, `"msg":"`+message+`"`) {
-				var record struct{ TS time.Time }
-				require.NoError(w.T, json.Unmarshal([]byte(line[start:]), &record))
-				require.NoError(w.T, json.Unmarshal([]byte(line[start:]), &report))
-				at = record.TS
-			}
-		}
-	}
-	require.False(w.T, at.IsZero(), "no record of %q", messages)
-	return at, report
-}
-
-// bounds are what a count may be. They differ only by what the clients cannot be sure of.
-type bounds struct{ least, most uint64 }
-
-func (b *bounds) add(sure bool) {
-	if b.most++; sure {
-		b.least++
-	}
-}
-
-// judge compares the report with what the clients saw, and says whether that left no doubt at all.
-func (w *trial) judge() (report drain.Report, exact bool) {
-	began, _ := w.logged("draining")
-	reported, report := w.logged("shutdown report", "shutdown ended after its report")
-	triggered := cmp.Or(w.triggered, began)
-	drained := triggered.Add(time.Duration(report.DrainSeconds * float64(time.Second)))
-	appDied := w.crashes || report.Outcome == drain.OutcomeAppExited
-	var total, inDrain, cut, closed, broken bounds
-	for _, s := range w.sights {
-		// The relay cannot know of what is sent as it closes, and its kernel here goes on delivering after its exit.
-		late, afterExit := s.sent.After(drained.Add(-beat)), s.ended.After(reported) && s.client == "slow reader"
-		// Nor, at the deadline, can it wait for an acknowledgement that is delayed.
-		afterExit = afterExit || s.ended.Sub(triggered) > trialDeadline-5*beat && s.ended.After(reported.Add(-5*beat))
-		switch s.end {
-		case served:
-			if total.add(!afterExit); s.ended.After(began) && !s.sent.IsZero() {
-				inDrain.add(!afterExit)
-			}
-			if afterExit {
-				cut.add(false)
-			}
-		case lost:
-			cut.add(!late)
-		case streamClosed:
-			// An app's death ends a tunnel with the same FIN as the relay would.
-			if closed.add(!s.unsure && !afterExit && (s.client != "tunnel" || !appDied)); s.unsure || afterExit {
-				broken.add(false)
-			}
-		case streamBroken:
-			broken.add(true)
-		case departed:
-			// It may have been answered, or refused, before it had gone.
-			if s.unsure {
-				total.add(false)
-				inDrain.add(false)
-			}
-			if appDied || late || s.unsure {
-				cut.add(false)
-			}
-		case refused:
-			assert.True(w.T, appDied || s.sent.Sub(triggered) > trialMinWait-beat, "%s was refused within --min-wait", s.client)
-		}
-	}
-	exact = true
-	for name, c := range map[string]struct {
-		bounds
-		reported uint64
-	}{
-		"requests_total": {total, report.RequestsTotal}, "requests_served": {inDrain, report.RequestsServed}, "requests_cut": {cut, report.RequestsCut},
-		"streams_closed": {closed, report.StreamsClosed}, "streams_cut": {broken, report.StreamsCut},
-	} {
-		assert.True(w.T, c.least <= c.reported && c.reported <= c.most, "%s is %d, and the clients saw %v", name, c.reported, c.bounds)
-		exact = exact && c.least == c.most
-	}
-	if cut.least+broken.least > 0 {
-		assert.NotEqual(w.T, drain.OutcomeClean, report.Outcome)
-	}
-	w.assertPromises(triggered, drained, report)
-	for _, s := range w.sights {
-		if w.T.Failed() {
-			w.T.Logf("%s %d: %s, sent at %v, ended at %v", s.client, s.id, []string{"served", "lost", "closed", "broken", "departed", "refused"}[s.end],
-				s.sent.Sub(began), s.ended.Sub(began))
-		}
-	}
-	return report, exact
-}
-
-// assertPromises checks that the app ran nothing twice, and that only its crash or the drain's end lost anything.
-func (w *trial) assertPromises(triggered, drained time.Time, report drain.Report) {
-	// What a starved relay may need to pass something on.
-	const margin = 750 * time.Millisecond
-	ledger, inTime := w.appProcess.Output(), triggered.Add(trialLimit-margin)
-	runs := func(id uint64) int { return strings.Count(ledger, fmt.Sprintf("app ran %d.\n", id)) }
-	for id := range w.lastID.Load() {
-		assert.LessOrEqual(w.T, runs(id+1), 1, "runs of request %d", id+1)
-	}
-	assert.True(w.T, w.crashes || report.Outcome != drain.OutcomeAppExited, "the app did not end by itself")
-	limitReached := report.DrainSeconds >= trialLimit.Seconds()
-	for _, s := range w.sights {
-		switch {
-		case s.end == served:
-			assert.Equal(w.T, 1, runs(s.id), "runs of request %d, which was answered", s.id)
-		case w.crashes:
-		case s.end == streamBroken:
-			assert.True(w.T, limitReached && (w.harsh || s.client == "HTTP/2 stream"), "%s could have been ended in good order", s.client)
-		case s.end == lost && strings.HasSuffix(s.client, " reader") && s.ended.Sub(triggered) >= trialDeadline:
-		case s.end == lost && s.client == "queued" && runs(s.id) == 0 && s.sent.Sub(triggered) > trialMinWait-beat:
-			// A starved client came too late for a quiet pod, and met the port as it closed.
-		case s.end == lost && s.sent.Before(drained.Add(-beat)):
-			_, rest, _ := strings.Cut(ledger, fmt.Sprintf("app finished %d at ", s.id))
-			finished := int64(math.MaxInt64)
-			_, _ = fmt.Sscan(rest, &finished)
-			appWasSlow := runs(s.id) > 0 && finished > inTime.UnixNano()
-			waitedItsTurn := runs(s.id) == 0 && (s.client == "queued" || s.client == "pipelining")
-			assert.True(w.T, limitReached && (appWasSlow || waitedItsTurn || s.sent.After(inTime)), "%s %d could have finished within the drain", s.client, s.id)
-		}
-	}
-}
-
 func TestTheReportSaysWhatTheClientsSaw(t *testing.T) {
 	if testing.Short() {
 		t.Skip("these trials run in real time, so they are in `make e2e-full` and `make seeds`")
 	}
-	var trials, clean, exact atomic.Uint64
+	var trials, clean, exact, lossless, doubted atomic.Uint64
 	t.Cleanup(func() {
 		// Printed, so that a long run shows it without a line for each seed.
-		fmt.Printf("%d shutdowns: %d clean, %d with no count in doubt\n", trials.Load(), clean.Load(), exact.Load())
+		fmt.Printf("%d shutdowns: %d clean, %d with no count in doubt; %d lost nothing in cleartext, and %d of those were not clean\n",
+			trials.Load(), clean.Load(), exact.Load(), lossless.Load(), doubted.Load())
+		if trials.Load() >= fewestForShares {
+			assert.GreaterOrEqual(t, float64(exact.Load()), exactShare*float64(trials.Load()), "trials with no count in doubt")
+			assert.LessOrEqual(t, doubted.Load(), lossless.Load()/100, "lossless shutdowns that were not clean")
+		}
 	})
 	for seed := *firstSeed; seed < *firstSeed+*truthSeeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -354,6 +285,10 @@ func TestTheReportSaysWhatTheClientsSaw(t *testing.T) {
 					w.addClient()
 				}
 			}
+			if seed%8 == 3 {
+				w.addNodeTraffic()
+			}
+			w.addAnchor()
 			w.addMishaps()
 			w.setUp.Wait()
 			stop()
@@ -372,6 +307,12 @@ func TestTheReportSaysWhatTheClientsSaw(t *testing.T) {
 			}
 			if isExact {
 				exact.Add(1)
+			}
+			if w.lostNothingInCleartext() {
+				if lossless.Add(1); report.Outcome != drain.OutcomeClean {
+					doubted.Add(1)
+					fmt.Printf("seed %d lost nothing, and was %s: %s\n", seed, report.Outcome, report.Advice)
+				}
 			}
 		})
 	}

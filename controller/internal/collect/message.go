@@ -26,7 +26,10 @@ var (
 	triggers     = []drain.Trigger{drain.TriggerSignal, drain.TriggerHook, drain.TriggerAppHook, drain.TriggerAppExit, drain.TriggerWatchdog}
 	observations = []drain.Observation{drain.ObservedRequests, drain.ObservedConnections, drain.ObservedNothing}
 	// noMeasure is the advice of drains that were ended by their limit or by a restart, and not by the traffic's end.
-	noMeasure = []string{"raise_grace", "raise_max_wait", "raise_stream_spread", "traffic_unreadable", "use_readyz", "use_relay", "fix_liveness"}
+	noMeasure = []drain.AdviceCode{
+		drain.AdviceRaiseGrace, drain.AdviceRaiseMaxWait, drain.AdviceRaiseStreamSpread, drain.AdviceTrafficUnreadable,
+		drain.AdviceUseReadyz, drain.AdviceUseRelay, drain.AdviceFixLiveness, drain.AdviceCheckDeadlock,
+	}
 )
 
 type report struct {
@@ -77,7 +80,7 @@ func readMessage(message string, deleted bool) api.Shutdown {
 
 func (r report) measuresLag() bool {
 	return r.LastArrivalSeconds != nil && r.PersistentClients == 0 && r.Outcome != drain.OutcomeStalled && r.Outcome != drain.OutcomeAppExited &&
-		!slices.ContainsFunc(r.Advice, func(code string) bool { return slices.Contains(noMeasure, code) })
+		!slices.ContainsFunc(r.Advice, func(code string) bool { return slices.Contains(noMeasure, drain.AdviceCode(code)) })
 }
 
 func count(n uint64) int64 { return int64(min(n, mostCounted)) }

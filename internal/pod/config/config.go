@@ -94,7 +94,7 @@ func New(sidecar bool) *Config {
 	c.add("max-wait", "DURATION", "", "longest drain (default: what the grace period allows)", intoPointer(&c.Timing.MaxWait, Duration))
 	c.add("quiet", "DURATION", "auto", "silence that means traffic has stopped; auto follows the traffic, from 1s to 10s", into(&c.Timing.Quiet, parseQuiet))
 	c.add("unready-delay", "DURATION", "0s", "keep reporting the app's own readiness this long into the drain", into(&c.Timing.UnreadyDelay, Duration))
-	c.add("stream-grace", "DURATION", "", "how long streams may go on (default: as long as possible)", intoPointer(&c.Timing.StreamGrace, Duration))
+	c.add("stream-grace", "DURATION", "", "end streams this long into the drain (default: leave them to the app)", intoPointer(&c.Timing.StreamGrace, Duration))
 	c.add("stream-spread", "DURATION", "", "time over which streams are then ended (default 5s)", intoPointer(&c.Timing.StreamSpread, Duration))
 	c.add("stop-timeout", "DURATION", "", "least time kept for the app's own clean-up (default "+drain.DefaultStopTimeout.String()+")", intoPointer(&c.Timing.StopTimeout, Duration))
 

@@ -172,9 +172,11 @@ func (c *Conn) open(probe bool) *ledger.Request {
 
 // noteUse is called for each arrival.
 func (c *Conn) noteUse() {
-	if !c.used {
-		c.used, c.Ledger.LastConnection = true, max(c.Ledger.LastConnection, c.Wall-(c.Now-c.Accepted))
+	// A connection that has waited for room was made at some time before it was accepted.
+	if !c.used && !c.OutOfRoom() {
+		c.Ledger.LastConnection = max(c.Ledger.LastConnection, c.Wall-(c.Now-c.Accepted))
 	}
+	c.used = true
 }
 
 // mustCut says whether a response is to be broken off now. If that is only a matter of time, it asks for a tick then.
