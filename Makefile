@@ -2,7 +2,7 @@ GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 CONTROLLER_GEN_VERSION := 0.23.0
 CONTROLLER_GEN := $(CURDIR)/.tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
-MODULES := . e2e release
+MODULES := . e2e release controller
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 IMAGE ?= shutdownproxy:dev
 # Not taken from the environment, where other tools set it to words such as x86_64.
@@ -13,10 +13,16 @@ LDFLAGS := -s -w -X github.com/shutdownproxy/shutdownproxy/internal/cli.version=
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 # A test that is slow, or that depends on real time, skips itself under -short. e2e-full leaves the flag out.
 TIER := -short
-# client-go takes minutes to compile, so every use of the controller's module shares the flags of its release.
-IN_CONTROLLER := cd controller && export CGO_ENABLED=0 GOFLAGS=-trimpath
+# Each set of flags compiles every dependency again, so all but the race detector share those of a release.
+AS_RELEASED := export CGO_ENABLED=0 GOFLAGS=-trimpath
+IN_CONTROLLER := cd controller && $(AS_RELEASED)
+IN_E2E := cd e2e && $(AS_RELEASED)
+# lint vets the code; doing it in each test too would analyse every dependency again.
+GO_TEST := go test -vet=off
+# Tests mostly wait, so many run at once, but only after all are compiled: a compiler would starve those that have begun.
+COMPILE_TESTS := go list -test -export -deps
 
-.PHONY: build install test lint generate check-generated demo e2e e2e-programs e2e-cluster e2e-knative e2e-istio e2e-full bench bench-start bench-controller soak seeds seeds-relay seeds-watch fuzz image dist clean
+.PHONY: build install test lint generate check-generated demo e2e e2e-compile e2e-programs knative-compile full-waiting full-compiling e2e-cluster e2e-knative e2e-istio e2e-full bench bench-start bench-controller soak seeds seeds-relay seeds-watch fuzz image dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/shutdownproxy ./cmd/shutdownproxy
@@ -25,19 +31,20 @@ install:
 	CGO_ENABLED=0 go install -trimpath -ldflags '$(LDFLAGS)' ./cmd/shutdownproxy
 
 # internal/manifest starts no goroutine, and the race detector makes its exhaustive tests ten times slower.
-# lint vets the code; doing it in each test too would analyse every dependency again.
+RACE_TESTED = $$(go list ./... | grep -v /internal/manifest)
 test:
-	go test -vet=off $(TIER) $(RACE) $$(go list ./... | grep -v /internal/manifest)
-	go test -vet=off ./internal/manifest/...
-	cd release && go test -vet=off ./...
-	$(IN_CONTROLLER) && go test -vet=off ./...
+	$(COMPILE_TESTS) $(RACE) $(RACE_TESTED) >/dev/null
+	$(AS_RELEASED) && go build ./cmd/... ./examples/...
+	$(GO_TEST) $(TIER) $(RACE) $(if $(TIER),-p 6 -parallel 16,-p 2) $(RACE_TESTED)
+	$(AS_RELEASED) && $(GO_TEST) $(TIER) ./internal/manifest/...
+	cd release && $(AS_RELEASED) && $(GO_TEST) ./...
+	$(IN_CONTROLLER) && $(GO_TEST) ./...
 
 # Its cached findings name files by absolute path. Another checkout's would be judged by that one's nolint comments, or by none.
 lint: export GOLANGCI_LINT_CACHE = $(dir $(shell go env GOCACHE))golangci-lint-by-checkout$(CURDIR)
 lint: $(GOLANGCI) check-generated
-	for module in $(MODULES); do (cd $$module && nice go vet ./... && nice $(GOLANGCI) run ./...) || exit; done
-	$(IN_CONTROLLER) && nice $(GOLANGCI) run ./...
-	GOOS=darwin go vet ./cmd/...
+	$(AS_RELEASED) && for module in $(MODULES); do (cd $$module && nice go vet ./... && nice $(GOLANGCI) run ./...) || exit; done
+	$(AS_RELEASED) && GOOS=darwin nice go vet ./cmd/...
 
 # conda-forge's build takes seconds to install; compiling the same version takes minutes.
 $(GOLANGCI):
@@ -64,30 +71,50 @@ demo: build
 	CGO_ENABLED=0 go build -trimpath -o bin/app ./examples/app
 	CGO_ENABLED=0 go run -trimpath ./examples/demo bin/shutdownproxy bin/app
 
-# e2e and e2e-cluster leave out what tier.FullOnly marks. The rest mostly waits, so its suites run side by side,
-# once all are compiled: a compiler would starve those that have begun.
-LOCAL_SUITES = $$(go list ./... | grep -Ev '/e2e/(kubernetes|knative|soak)(/|$$)')
-e2e: e2e-programs
-	cd e2e && go list -test -export -deps $(LOCAL_SUITES) >/dev/null
-	cd e2e && go test -vet=off $(TIER) -count=1 -timeout 30m -p $(if $(TIER),3,1) $(LOCAL_SUITES)
+# e2e and e2e-cluster leave out what tier.FullOnly marks. In full, the busy suites each need both cores.
+BUSY_SUITES := ./protocols ./apps
+OTHER_SUITES = $$(go list ./... | grep -Ev '/e2e/(protocols$$|apps$$|(kubernetes|knative|soak)(/|$$))')
+RUN_SUITES = $(GO_TEST) $(TIER) -count=1 -timeout 30m
+e2e: e2e-programs e2e-compile
+ifdef TIER
+	$(IN_E2E) && $(RUN_SUITES) -p 4 $(BUSY_SUITES) $(OTHER_SUITES)
+else
+	$(IN_E2E) && { $(RUN_SUITES) -p 1 $(BUSY_SUITES); busy=$$?; $(RUN_SUITES) -p 3 $(OTHER_SUITES) && exit $$busy; }
+endif
+
+# The suites, and the programs that they build.
+e2e-compile:
+	$(AS_RELEASED) && nice go build ./...
+	$(IN_E2E) && nice $(COMPILE_TESTS) ./... >/dev/null
 
 e2e-programs:
 	e2e/install-programs gunicorn nginx node npm prometheus promtool h2load redis-server
 
 e2e-cluster:
-	cd e2e && go test -vet=off $(TIER) -count=1 -timeout 60m -v ./kubernetes/...
+	$(IN_E2E) && $(GO_TEST) $(TIER) -count=1 -timeout 60m -v ./kubernetes/...
 
 # The first run builds Knative, which e2e/knative/serving pins. That module has no code to lint.
+knative-compile:
+	cd e2e/knative/serving && $(AS_RELEASED) && nice -n 19 go build -p 1 tool
+
 e2e-knative:
 	e2e/install-programs wrk
-	cd e2e && go test -count=1 -timeout 60m -v ./knative
+	$(IN_E2E) && $(GO_TEST) -count=1 -timeout 60m -v ./knative
 
 # Istio takes minutes to build, so this module is vetted by its test, and not by lint.
 e2e-istio:
-	cd e2e/istio && nice go test -count=1 -timeout 30m ./...
+	cd e2e/istio && $(AS_RELEASED) && nice -n 19 go test -p 1 -count=1 -timeout 30m ./...
 
+# Knative and Istio take many minutes to compile, so they use the CPU that the waiting suites leave.
+# Knative's own tests time a cold start and saturate the node, so they come last and alone.
 e2e-full:
-	$(MAKE) -k TIER= test e2e e2e-cluster e2e-knative e2e-istio
+	$(MAKE) -k -j2 full-waiting full-compiling; first=$$?; $(MAKE) timed-e2e-knative && exit $$first
+
+full-waiting:
+	$(MAKE) -k -j1 TIER= timed-test timed-e2e timed-e2e-cluster
+
+full-compiling:
+	$(MAKE) -k -j1 timed-knative-compile timed-e2e-istio
 
 # BESIDE=REVISION also measures that revision's program, in the same rounds.
 bench: build
@@ -134,9 +161,9 @@ image:
 dist:
 	cd release && go run . dist -version '$(VERSION)' -name '$(IMAGE)' -controller-name '$(CONTROLLER_IMAGE)' -out ../dist
 
-# For .ci/run. Each of several targets made at once keeps its own steps in order.
+# For .ci/run and e2e-full. Each of several targets made at once keeps its own steps in order.
 timed-%:
-	@began=$$(date +%s); MAKEFLAGS= $(MAKE) --no-print-directory $* 2>&1; code=$$?; echo "== make $* took $$(($$(date +%s) - began)) s"; exit $$code
+	@began=$$(date +%s); MAKEFLAGS= $(MAKE) --no-print-directory TIER='$(TIER)' $* 2>&1; code=$$?; echo "== make $* took $$(($$(date +%s) - began)) s"; exit $$code
 
 clean:
 	rm -rf bin dist .tools

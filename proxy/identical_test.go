@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -95,6 +96,10 @@ func converse(r *rig, address string, turns []string, split func(string) []strin
 }
 
 func TestDirectAndRelayedExchangesAreIdenticalHoweverTheyAreSplit(t *testing.T) {
+	// A relay that waits in epoll keeps one of Go's processors until the runtime takes it back, which can take 20 ms.
+	// With a relay on each of them, every step of every conversation would wait for that.
+	previous := runtime.GOMAXPROCS(2 * len(conversations))
+	t.Cleanup(func() { runtime.GOMAXPROCS(previous) })
 	for name, conversation := range conversations {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -44,6 +44,7 @@ func TestAnIdleRelaySleepsAndARequestWakesIt(t *testing.T) {
 }
 
 func TestAnIdleRelayNoticesARestartThatFallsBetweenTwoLooks(t *testing.T) {
+	realTime(t)
 	t.Parallel()
 	sidecar, app := pod(t, "--readiness / --probe-period 1m")
 	// Well into the first rest, and far from its end.

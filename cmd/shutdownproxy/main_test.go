@@ -38,6 +38,13 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// realTime keeps a test out of `make test`, because it aims a sleep at a window that a busy machine can miss.
+func realTime(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs in `make e2e-full`, or without -short")
+	}
+}
+
 func app(behaviour ...string) []string { return append([]string{os.Args[0], asApp}, behaviour...) }
 
 // newProcess does not start it. Its output is a pipe, as in a container, since supervise follows pipes.

@@ -104,6 +104,7 @@ func TestWithoutShutdownproxyAReplacementLosesRequests(t *testing.T) {
 }
 
 func TestABalancerThatGoesOnDiallingIsServedAndTheExitFollowsItsLastRequest(t *testing.T) {
+	realTime(t)
 	t.Parallel()
 	s := run(t, "", app()...)
 	assert.Zero(t, replace(t, s.Process, s.listen, 4, 20*time.Second))
@@ -156,6 +157,7 @@ func TestOnePathForBothProbesIsAnsweredAsReadiness(t *testing.T) {
 }
 
 func TestAnIdlePodServesALateRequestAndOneOnALongIdleConnection(t *testing.T) {
+	realTime(t)
 	t.Parallel()
 	s := run(t, "--min-wait 8 --quiet 1", app()...)
 	var client keptAlive
@@ -171,6 +173,7 @@ func TestAnIdlePodServesALateRequestAndOneOnALongIdleConnection(t *testing.T) {
 }
 
 func TestTheAppsKeepAliveTimerNeverCrossesARequest(t *testing.T) {
+	realTime(t)
 	t.Parallel()
 	// failures sends POSTs about as far apart as the app's timer, on many connections at once.
 	failures := func(address string) int64 {

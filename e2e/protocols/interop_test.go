@@ -51,6 +51,7 @@ var interopCases = map[string]interopCase{
 }
 
 func TestTheGRPCInteropCasesPassThroughTheRelay(t *testing.T) {
+	t.Parallel()
 	for name, setting := range map[string]struct {
 		flags    []string
 		draining bool

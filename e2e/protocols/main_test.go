@@ -2,6 +2,7 @@
 package protocols_test
 
 import (
+	"flag"
 	"io"
 	"net"
 	"os"
@@ -18,6 +19,8 @@ import (
 func TestMain(m *testing.M) {
 	fleet.ServeIfApp()
 	grpclog.SetLoggerV2(panicOnFatal{grpclog.NewLoggerV2(io.Discard, io.Discard, os.Stderr)})
+	// The parallel tests mostly wait. The flag still overrides this.
+	_ = flag.Set("test.parallel", "8")
 	m.Run()
 }
 

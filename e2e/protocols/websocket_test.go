@@ -36,6 +36,7 @@ func TestAThousandWebSocketsEachGet1001EvenlySpread(t *testing.T) {
 
 // A busy machine can make a close late, but never early.
 func TestAThousandWebSocketsEachGet1001AndNoneBeforeItsTurn(t *testing.T) {
+	t.Parallel()
 	const spread = 5 * time.Second
 	hooked, closes := drainSockets(t, spread)
 	slices.SortFunc(closes, time.Time.Compare)
@@ -69,6 +70,7 @@ func drainSockets(t *testing.T, spread time.Duration) (hooked time.Time, closes 
 }
 
 func TestWithoutShutdownproxyWebSocketsBreakWithNoClose(t *testing.T) {
+	t.Parallel()
 	app := startSocketApp(t)
 	awaitEnds := openSockets(t, app.address)
 	app.kill()

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -71,8 +72,19 @@ func Build(name, dir string, env ...string) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err
 	}
-	// Suites run side by side, so the file is replaced in one step.
+	// Suites run side by side. They take turns here, so that one does the work, and the file is replaced in one step.
+	lock, err := os.Create(path + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
 	partial := fmt.Sprintf("%s.%d", path, os.Getpid())
+	// Go does not link again if its output is up to date, and otherwise makes a new file.
+	_ = os.Link(path, partial)
+	defer os.Remove(partial)
 	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", partial, ".")
 	build.Dir = filepath.Join(root, dir)
 	build.Env = append(append(build.Environ(), "CGO_ENABLED=0"), env...)

@@ -76,6 +76,7 @@ func TestTheExampleLosesNothingAndProbesDoNotHoldItUp(t *testing.T) {
 }
 
 func TestAnEnvoyThatCannotBeReadGetsTheWholeDrainLimit(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		bootstrap string
 		signal    syscall.Signal

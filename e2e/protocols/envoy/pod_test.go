@@ -4,6 +4,7 @@ package envoy_test
 
 import (
 	"encoding/json"
+	"flag"
 	"io"
 	"net/http"
 	"os"
@@ -29,6 +30,12 @@ var (
 	buildStandIn = sync.OnceValues(func() (string, error) { return product.Build("envoy-stand-in", "internal/pod/envoy/standin/serve") })
 	buildApp     = sync.OnceValues(func() (string, error) { return product.Build("app", "examples/app") })
 )
+
+func TestMain(m *testing.M) {
+	// The parallel tests mostly wait. The flag still overrides this.
+	_ = flag.Set("test.parallel", "8")
+	m.Run()
+}
 
 type record = map[string]any
 
