@@ -162,6 +162,10 @@ func (s *shutdown) watchAdvice(r *Report, counters Counters) advice {
 	case r.PersistentClients > 0 && r.RequestsCut > 0:
 		return advicef(AdviceUseRelay, "%d persistent connections were still bringing requests, and a watch cannot ask them to leave: "+
 			"if they are cleartext HTTP, use the relay, and otherwise have the app stop gracefully.", r.PersistentClients)
+	// A watch can seldom be certain of a loss on a kept connection, but the long drain is certain.
+	case r.PersistentClients > 0 && s.drained.unfinished != forNothing:
+		return advicef(AdviceUseRelay, "%d persistent connections from %s kept the drain going until its limit, and a watch cannot ask them to leave. "+
+			"The relay can if they are cleartext HTTP; otherwise lower --max-wait.", r.PersistentClients, s.drained.load.Peers)
 	default:
 		return advice{}
 	}

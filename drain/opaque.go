@@ -20,6 +20,8 @@ const (
 
 	// Probes and health checks bring at most this many arrivals in this time. docs/watch.md has the measurement.
 	mostChecks, checksWindow = 16, 2 * time.Second
+	// A container's own two probes bring at most this many in that time.
+	mostProbes = 5
 )
 
 // OpaqueState is what an opaque connection means for a drain.
@@ -95,6 +97,12 @@ func (m *OpaqueMeter) LastArrival() time.Time { return m.last }
 
 // Fast says whether arrivals have lately come faster than probes and health checks could explain.
 func (m *OpaqueMeter) Fast(now time.Time) bool { return now.Sub(m.lastFast) < checksWindow }
+
+// MayBeTraffic says whether the latest arrivals were more than a container's own probes. They may still have
+// been health checks, so they do not hold a drain, but one that ends among them cannot be called clean.
+func (m *OpaqueMeter) MayBeTraffic(now time.Time) bool {
+	return now.Sub(m.recent[(m.next+mostChecks-mostProbes-1)%mostChecks]) < checksWindow
+}
 
 // Arriving is for [Load.Arriving]. Without --quiet it is Fast. With it, any arrival asks for that
 // much silence, but thin traffic may be probes, which never stop, so it is waited for only so long.

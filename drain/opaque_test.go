@@ -87,6 +87,15 @@ func TestOpaqueMeter_FastTrafficStartsTheWaitAgain(t *testing.T) {
 	assert.Equal(t, drain.OpaqueIdle, meter.State(&kept, drainTime(18.5)))
 }
 
+func TestOpaqueMeter_MayBeTraffic(t *testing.T) {
+	for step, want := range map[float64]bool{0.5: false, 0.25: true} {
+		var meter drain.OpaqueMeter
+		arriveEvery(&meter, step, 8)
+		assert.Equal(t, want, meter.MayBeTraffic(drainTime(8)))
+		assert.False(t, meter.MayBeTraffic(drainTime(10)))
+	}
+}
+
 func TestOpaqueMeter_Hear(t *testing.T) {
 	var meter drain.OpaqueMeter
 	var conn drain.OpaqueConn

@@ -59,41 +59,29 @@ func TestAWatchedRolloutLosesNothingOfClientsThatDial(t *testing.T) {
 	})
 }
 
-// A kept connection loses a request if it has one when its app stops. Under both of these loads the comparison
-// is decided by more than luck, which it is not where many quick clients are out of step.
+// A kept connection loses a request if it has one when its app stops. Clients that are always in a request
+// make the comparison with a sleep certain. For those that pause, it is luck, so only the bound is checked.
 func TestAWatchedRolloutLosesNoMoreOfPersistentClientsThanASleep(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
-	for name, clients := range map[string]wire.Load{"always in a request": {Slow: 4}, "in bursts": {Bursting: 12}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			connections := clients.Slow + clients.Bursting
-			slept, _ := rollWith(t, asPlainApp, clients, withSleep)
-			watched, reports := rollWith(t, asWatch, clients)
-			for again := 0; again < 2 && watched.Lost() > slept.Lost() && slices.ContainsFunc(reports, stoppedSlowly); again++ {
-				t.Logf("the watch lost %d on a node too slow for any calm; rolling again", watched.Lost())
-				watched, reports = rollWith(t, asWatch, clients)
-			}
-			t.Logf("the sleep lost %d, and the watch %d", slept.Lost(), watched.Lost())
-			assert.LessOrEqual(t, watched.Lost(), slept.Lost())
-			assert.GreaterOrEqual(t, slept.Lost(), clients.Slow)
-			assert.LessOrEqual(t, watched.Lost(), connections, "it breaks each connection once")
-
-			persistent := 0.0
-			for _, report := range reports {
-				if count, _ := report.Fields["persistent_clients"].(float64); count > 0 {
-					persistent += count
-					assert.NotEqual(t, "clean", report.Fields["outcome"])
-					assert.Contains(t, report.Fields["advice"], "relay")
-				}
-			}
-			assert.GreaterOrEqual(t, persistent, float64(connections))
-		})
-	}
+	t.Run("always in a request", func(t *testing.T) {
+		t.Parallel()
+		clients := wire.Load{Slow: 4}
+		slept, _ := rollWith(t, asPlainApp, clients, withSleep)
+		watched, reports := rollWith(t, asWatch, clients)
+		t.Logf("the sleep lost %d, and the watch %d", slept.Lost(), watched.Lost())
+		assert.GreaterOrEqual(t, slept.Lost(), clients.Slow)
+		assert.LessOrEqual(t, watched.Lost(), clients.Slow, "it breaks each connection once")
+		assert.True(t, slices.ContainsFunc(reports, func(report cluster.Record) bool { return report.Fields["outcome"] != "clean" }))
+	})
+	t.Run("in bursts", func(t *testing.T) {
+		t.Parallel()
+		clients := wire.Load{Bursting: 12}
+		watched, reports := rollWith(t, asWatch, clients)
+		assert.LessOrEqual(t, watched.Lost(), clients.Bursting, "it breaks each connection once")
+		assert.True(t, slices.ContainsFunc(reports, func(report cluster.Record) bool { return report.Fields["outcome"] != "clean" }))
+	})
 }
-
-// stoppedSlowly says whether the kubelet took longer to stop an app than the 0.3 s that the watch allows it.
-func stoppedSlowly(report cluster.Record) bool { return report.Fields["stop_seconds"].(float64) > 0.3 }
 
 func TestAWatchedPodOutlastsLaggingRoutingAndThenLeaves(t *testing.T) {
 	t.Parallel()

@@ -92,7 +92,7 @@ func (w *Watch) release() {
 	// If something in the pod stopped early, the answers since then may have been errors.
 	w.readPodListeners(0)
 	w.doubtIf(r.began.Sub(w.listeners.closed) < headStart && r.began.Sub(w.meter.LastArrival()) < headStart)
-	w.doubtIf(fast || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
+	w.doubtIf(w.meter.MayBeTraffic(w.now) || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
 
 	// Clients in the pod have sockets here, which show their refusals.
 	routed := w.config.Relay

@@ -96,11 +96,11 @@ func TestCounters_ClaimOnlyWhatWasSeen(t *testing.T) {
 			r.once(r.connect())
 			r.until("its end", func(load drain.Load) bool { return !load.LastOpaqueArrival.IsZero() })
 		}},
-		"traffic is still arriving": {"unknown", func(r *rig) {
-			for range 20 {
+		"thin traffic is still arriving": {"unknown", func(r *rig) {
+			for range 8 {
 				r.once(r.connect())
 			}
-			r.until("their ends", func(drain.Load) bool { return r.Counters().Served == 20 })
+			r.until("their ends", func(drain.Load) bool { return r.Counters().Served == 8 })
 			r.Close()
 		}},
 	} {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/h1"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/ledger"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/loop"
@@ -155,7 +156,15 @@ func (h *http1) forward(head *h1.Head, raw []byte, isProbe, toHEAD bool) {
 	if h.first == nil && h.shouldDropIdleApp() {
 		h.link.DropApp(false)
 	}
-	q := h.open(isProbe)
+	var q *ledger.Request
+	if head.Closes && !isProbe && looksLikeCheck(raw) {
+		// It may be a client's, so it is waited for. But it is an arrival only among more than health checks could explain.
+		q = h.Ledger.Open(false)
+		h.OpaqueMeter.Hear(new(drain.OpaqueConn), h.Running())
+		h.Ledger.LastOpaqueArrival = h.Wall
+	} else {
+		q = h.open(isProbe)
+	}
 	ledger.Label(q, head.Method, head.Target)
 	q.ToHEAD, q.ToGET, q.IsConnect = toHEAD, string(head.Method) == http.MethodGet, string(head.Method) == http.MethodConnect
 	q.MayTunnel = q.IsConnect || len(head.Upgrade) > 0

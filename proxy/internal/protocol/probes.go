@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
@@ -42,6 +43,12 @@ func classify[Text string | []byte](probes []Probe, method, target, userAgent Te
 		}
 	}
 	return isProbe, nil
+}
+
+// looksLikeCheck says whether a request's head is HTTP/1.0 and says nothing of its sender, as HAProxy's health checks do.
+func looksLikeCheck(head []byte) bool {
+	line, fields, _ := bytes.Cut(head, []byte("\r\n"))
+	return bytes.HasSuffix(line, []byte(" HTTP/1.0")) && (string(fields) == "\r\n" || string(fields) == "content-length: 0\r\n\r\n")
 }
 
 func startsWith[Text string | []byte](text Text, prefix string) bool {

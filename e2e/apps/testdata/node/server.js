@@ -17,3 +17,4 @@ const serve = (request, response) => {
 const pem = process.env.PEM && fs.readFileSync(process.env.PEM);
 const server = pem ? https.createServer({ key: pem, cert: pem }, serve) : http.createServer(serve);
 server.listen(process.env.PORT, process.env.BIND ?? "127.0.0.1");
+module.exports = server;
