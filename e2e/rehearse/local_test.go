@@ -1,6 +1,9 @@
 package rehearse_test
 
 import (
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,12 +49,13 @@ func TestAnAppsOwnFaultIsNamedWithTheEndOfItsOutput(t *testing.T) {
 		"stay in the foreground": {nil, []string{"echo", "last words"}, "last words"},
 		"never listened":         {[]string{"--timeout=1s"}, []string{"sh", "-c", "echo last words; exec sleep 60"}, "last words"},
 		"ignores PORT":           {[]string{"--timeout=4s"}, []string{"python3", "-u", "-m", "http.server", "--bind", "127.0.0.1", "0"}, "Serving HTTP"},
+		"as --port":              {[]string{"--timeout=4s"}, []string{"node", "-e", `console.log("last words"); for (const _ of "ab") require("net").createServer().listen(0, "127.0.0.1")`}, "last words"},
 		"status 404":             {[]string{"--path=/missing?key=s3cret-s3cret"}, python, "/missing?[hidden]"},
 		"status 500":             {[]string{"--timeout=4s"}, node(`r.statusCode = 500; r.end()`), "last words"},
 		"status 503":             {nil, node(`r.statusCode = ++n % 20 ? 200 : 503; r.end()`), "last words"},
 		"timed out":              {[]string{"--timeout=4s"}, node(``), "last words"},
 		"code 7, without any":    {nil, node(`if (++n > 20) process.exit(7); r.end()`), "last words"},
-		"a second copy":          {nil, slices.Concat([]string{"sh", "-c", `mkdir "$0" && exec "$@"`, filepath.Join(t.TempDir(), "lock")}, python), "exists"},
+		"did not start again":    {nil, slices.Concat([]string{"sh", "-c", `mkdir "$0" && exec "$@"`, filepath.Join(t.TempDir(), "lock")}, python), "exists"},
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
@@ -66,20 +70,30 @@ func TestAnAppsOwnFaultIsNamedWithTheEndOfItsOutput(t *testing.T) {
 	}
 }
 
+func TestAPortThatIsTakenGetsNoLoad(t *testing.T) {
+	t.Parallel()
+	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("another server got a request") }))
+	defer other.Close()
+	_, port, _ := net.SplitHostPort(other.Listener.Addr().String())
+	o := rehearse(t, nil, "--port", port, "--", "sleep", "60")
+	assert.Equal(t, 2, o.code)
+	assert.Contains(t, o.stderr, "something already listens on port "+port)
+}
+
 func TestNoProcessIsLeftHoweverARehearsalEnds(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP, syscall.SIGKILL} {
 		t.Run(sig.String(), func(t *testing.T) {
 			t.Parallel()
 			file := filepath.Join(t.TempDir(), "pids")
-			// Each copy ignores TERM, and has a helper that has left its session.
+			// The app ignores TERM, and has a helper that has left its session.
 			script := `trap '' TERM; setsid sleep 120 & echo $! $$ $PPID >>"$0"; exec "$@"`
 			p := testproc.Start(t, exec.Command(product.Binary(t), slices.Concat([]string{"rehearse", "--", "sh", "-c", script, file}, python)...))
 			var pids []string
-			p.Await("two copies", func() bool {
+			p.Await("the app", func() bool {
 				text, _ := os.ReadFile(file)
 				pids = strings.Fields(string(text))
-				return len(pids) == 6
+				return len(pids) == 3
 			})
 			left := func() []string { return slices.DeleteFunc(slices.Clone(pids), hasGone) }
 			require.Equal(t, pids, left())

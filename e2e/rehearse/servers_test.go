@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
+	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 )
 
 const asGRPCServer = "grpc-server"
@@ -59,12 +60,15 @@ const node = `require("http").createServer((request, response) => setTimeout(() 
 func TestTheCountsAgreeWithEachServersOwnLogAndTheAdviceWithTheCounts(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
+	_, found, _ := net.SplitHostPort(testport.Address(t))
+	_, given, _ := net.SplitHostPort(testport.Address(t))
 	// Each gets a folder for its logs as its last argument.
 	for name, args := range map[string][]string{
-		"gunicorn": {"--", "sh", "-c", `exec gunicorn --bind 127.0.0.1:$PORT --threads 8 --access-logfile "$0/$$.log" --access-logformat '%(a)s' wsgiref.simple_server:demo_app`},
-		"nginx":    {"--stop-signal", "QUIT", "--", "sh", "-c", nginx},
-		"Node":     {"--", "node", "-e", node},
-		"gRPC":     {"--clients", "grpc", "--", os.Args[0], asGRPCServer},
+		"gunicorn":                   {"--", "sh", "-c", `exec gunicorn --bind 127.0.0.1:$PORT --threads 8 --access-logfile "$0/$$.log" --access-logformat '%(a)s' wsgiref.simple_server:demo_app`},
+		"nginx, whose port is found": {"--stop-signal", "QUIT", "--", "sh", "-c", strings.ReplaceAll(nginx, "$PORT", found)},
+		"nginx, whose port is given": {"--stop-signal", "QUIT", "--port", given, "--", "sh", "-c", strings.ReplaceAll(nginx, "$PORT", given)},
+		"Node":                       {"--", "node", "-e", node},
+		"gRPC":                       {"--clients", "grpc", "--", os.Args[0], asGRPCServer},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

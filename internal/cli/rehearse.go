@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -19,9 +21,9 @@ import (
 const exitInterrupted = 130
 
 type rehearseFlags struct {
-	load                             rehearse.Load
-	target, during, output           string
-	lag, settle, timeout, stopSignal string
+	load                                   rehearse.Load
+	target, during, output                 string
+	lag, settle, timeout, stopSignal, port string
 }
 
 type rehearsal interface {
@@ -34,8 +36,8 @@ func newRehearseCommand() *cobra.Command {
 		Use:   "rehearse [flags] (-- COMMAND... | --target URL --during COMMAND)",
 		Short: "See what your app loses when it is replaced, and which form it needs",
 		Long: `Replace your app under load on this machine, behind routing that lags: bare, with a sleep, watched
-and relayed. Print what each lost, and what to use. The app must listen on $PORT, or take {port}
-in its arguments. Two copies run at once. Clients never retry.
+and relayed. Print what each lost, and what to use. The relay's result holds for capture too.
+The app may listen on $PORT, take {port} in its arguments, or have a fixed port. Clients never retry.
 
 With --target, send the same load to a live service while a shell command rolls it out.
 
@@ -43,6 +45,7 @@ Exit code: 0 if the best form, or the live service, lost nothing; 1 if it lost a
 2 if the app or the command failed by itself, or a flag is wrong.`,
 		Example: `  shutdownproxy rehearse -- npm start
   shutdownproxy rehearse -- python3 -m http.server {port}
+  shutdownproxy rehearse --port 8080 --stop-signal QUIT -- nginx -g 'daemon off;'
 
   # Real work, more kinds of client, and a balancer that lags by 20 s
   shutdownproxy rehearse --method POST --path /orders --body @order.json -H 'Content-Type: application/json' \
@@ -69,6 +72,7 @@ Exit code: 0 if the best form, or the live service, lost nothing; 1 if it lost a
 	flags.StringSliceVar(&f.load.Clients, "clients", []string{"new", "keep-alive"}, "the `kinds` of client: new, keep-alive, http2, grpc, websocket; KIND=PATH gives one its own path")
 	flags.IntVar(&f.load.Rate, "rate", 40, "the most requests a second, a `number` over all clients")
 	flags.StringVar(&f.timeout, "timeout", "10s", "the `duration` that a request may take; the app has three times that to start")
+	flags.StringVar(&f.port, "port", "", "the app's fixed `port` (default: it is given one as $PORT; on Linux, its only other port is found)")
 	flags.StringVar(&f.lag, "lag", "3s", "the `duration` for which routing still leads to the old app")
 	flags.StringVar(&f.stopSignal, "stop-signal", "TERM", "the `signal` that stops the app: its image's STOPSIGNAL")
 	flags.StringVar(&f.target, "target", "", "the `URL` of a live service")
@@ -93,16 +97,19 @@ func (f *rehearseFlags) rehearsal(cmd *cobra.Command, command []string) (rehears
 	f.load.Timeout = duration("timeout", f.timeout)
 	lag, settle := duration("lag", f.lag), duration("settle", f.settle)
 	stopSignal, err := config.StopSignal(f.stopSignal)
+	port, portErr := strconv.ParseUint(cmp.Or(f.port, "0"), 10, 16)
 	given := func(names ...string) bool { return slices.ContainsFunc(names, cmd.Flags().Changed) }
 	switch live := given("target", "during", "settle"); {
 	case len(problems) > 0:
 		return nil, problems[0]
 	case err != nil:
 		return nil, fmt.Errorf("--stop-signal %q: %w", f.stopSignal, err)
+	case portErr != nil || port == 0 && given("port"):
+		return nil, fmt.Errorf("--port %q is not a port; give a number from 1 to 65535", f.port)
 	case f.output != "text" && f.output != "json":
 		return nil, fmt.Errorf("--output %q is not a format; give text or json", f.output)
-	case live && (len(command) > 0 || given("lag", "stop-signal")):
-		return nil, errors.New("--target, --during and --settle are for a live service, and a COMMAND, --lag and --stop-signal for an app on this machine; give one set, and quote --during's command")
+	case live && (len(command) > 0 || given("port", "lag", "stop-signal")):
+		return nil, errors.New("--target, --during and --settle are for a live service, and a COMMAND, --port, --lag and --stop-signal for an app on this machine; give one set, and quote --during's command")
 	case live && (f.target == "" || strings.TrimSpace(f.during) == ""):
 		return nil, errors.New("a live rehearsal needs both --target URL and --during 'COMMAND'")
 	case live:
@@ -110,7 +117,7 @@ func (f *rehearseFlags) rehearsal(cmd *cobra.Command, command []string) (rehears
 	case len(command) == 0 || command[0] == "":
 		return nil, errors.New("no app to rehearse; put its command after --, as in: shutdownproxy rehearse -- npm start")
 	default:
-		return rehearse.Local{Load: f.load, Command: command, Lag: lag, StopSignal: stopSignal}, nil
+		return rehearse.Local{Load: f.load, Command: command, Port: int(port), Lag: lag, StopSignal: stopSignal}, nil
 	}
 }
 

@@ -3,15 +3,21 @@ package rehearse
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
-const injectCommand = "shutdownproxy inject -f app.yaml --image IMAGE"
+const (
+	injectCommand = "shutdownproxy inject -f app.yaml --image IMAGE"
+	// Capture puts the same relay in front of a port that has not moved, so it fits any app.
+	captureCommand = injectCommand + " --capture init"
+)
 
-// best is the least that lost nothing. If every form lost, it is the one that lost fewest.
+// best is the simplest form that lost nothing. If every form lost, it is the one that lost fewest.
 func best(r *Result) Form {
 	lossless := func(form Form) bool { return r.run(form).Lost == 0 }
 	switch {
@@ -21,7 +27,7 @@ func best(r *Result) Form {
 	// A watch is never weaker than a sleep. If it lost to clients that both leave connected, the sleep was lucky.
 	case lossless(sleep) && (lossless(watch) || !lossless(relay) || !r.run(sleep).KeptSending):
 		return sleep
-	// A watch waits for such clients until its limit, and then only for a gap.
+	// A watch cannot move such clients, so they hold it to its limit and can lose a request then.
 	case lossless(watch) && !r.run(watch).KeptSending:
 		return watch
 	}
@@ -59,7 +65,9 @@ func (l Local) advise(r *Result) {
 	}
 	switch {
 	case r.Best == relay:
-		add(l.wrapper(), "Or wrap the app's command in its image:")
+		r.Advice = append(r.Advice, l.wrapInRelay())
+	case r.Best == watch && l.Port != 0:
+		add(l.wrapper("--watch", strconv.Itoa(l.Port)), "Or wrap the app's command in its image:")
 	case r.Best == watch:
 		add(l.wrapper("--watch", "PORT"), "Or wrap the app's command in its image, with the app's port:")
 	case chosen.KeptSending && r.run(relay).Lost == 0:
@@ -77,11 +85,31 @@ func (l Local) sleepHook() string {
 
 // inject leaves out the grace period, which inject sets, and the stop signal, which the kubelet sends.
 func (l Local) inject(form Form) string {
-	command := injectCommand + " --drain " + string(form)
+	command := captureCommand
+	if form == watch {
+		command = injectCommand + " --drain watch"
+	}
 	if flags := l.drainFlags(); len(flags) > 0 {
 		command += " -- " + strings.Join(flags, " ")
 	}
 	return command
+}
+
+// wrapInRelay is for a cluster that allows no capture. There the relay and the app need a port each.
+func (l Local) wrapInRelay() Advice {
+	const lead = "That adds an init container with NET_ADMIN. Where that is not allowed, wrap the app's command in its image"
+	switch {
+	case l.Port != 0:
+		listen := strconv.Itoa(config.DefaultListenPort)
+		if l.Port == config.DefaultListenPort {
+			listen = strconv.Itoa(config.DefaultUpstreamPort)
+		}
+		return Advice{lead + ", and make " + listen + " the Service's targetPort:", l.wrapper("--listen", listen, "--upstream", strconv.Itoa(l.Port))}
+	case slices.ContainsFunc(l.Command, func(word string) bool { return strings.Contains(word, "{port}") }):
+		return Advice{fmt.Sprintf("%s, with %d in place of {port}. Clients connect to %d:", lead, config.DefaultUpstreamPort, config.DefaultListenPort), l.wrapper()}
+	default:
+		return Advice{lead + ":", l.wrapper()}
+	}
 }
 
 // wrapper does not repeat the app's command, whose arguments may be secret.

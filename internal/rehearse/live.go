@@ -96,7 +96,7 @@ func liveAdvice(run Run) []Advice {
 		return []Advice{{Text: fmt.Sprintf("Nothing was lost, of %d.", run.Sent)}}
 	}
 	return []Advice{
-		{fmt.Sprintf("The service lost %d of %d. If its pods have no drain yet, add one:", run.Lost, run.Sent), injectCommand},
+		{fmt.Sprintf("The service lost %d of %d. If its pods have no drain yet, add one:", run.Lost, run.Sent), captureCommand},
 		{Text: "If they have, read their shutdown reports. Where those are clean, routing lags for longer than --min-wait."},
 	}
 }

@@ -2,9 +2,12 @@ package rehearse
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -26,7 +29,9 @@ const (
 // Local is a rehearsal on this machine.
 type Local struct {
 	Load
-	Command    []string
+	Command []string
+	// Port is the one on which the app listens whatever it is told. It is zero if there is none, or it has yet to be found.
+	Port       int
 	Lag        time.Duration
 	StopSignal syscall.Signal
 }
@@ -35,9 +40,7 @@ type rehearsal struct {
 	Local
 	traffic  *traffic
 	progress *Progress
-	// successor takes over in every run, so that a slow app is started five times and not eight.
-	successor *pod
-	// host is the loopback address on which the app was found.
+	// host is the loopback address on which the app was found. It is empty until the app has first listened.
 	host string
 }
 
@@ -51,11 +54,6 @@ func (l Local) Run(ctx context.Context, progress *Progress) (*Result, error) {
 	forms := []Form{bare, sleep, watch, relay}
 	progress.say(fmt.Sprintf("Replacing your app under %v, never retried. Routing lags %v.", r.traffic, l.Lag))
 	defer progress.clear()
-	progress.show("starting the app")
-	if r.successor, err = r.startPod(ctx, bare); err != nil {
-		return nil, err
-	}
-	defer r.successor.close()
 
 	result := &Result{}
 	for i, form := range forms {
@@ -68,7 +66,7 @@ func (l Local) Run(ctx context.Context, progress *Progress) (*Result, error) {
 		result.Runs = append(result.Runs, run)
 	}
 	result.Notes = r.traffic.notes
-	l.advise(result)
+	r.advise(result)
 	return result, nil
 }
 
@@ -107,6 +105,10 @@ func (l Local) signalName() string { return strings.TrimPrefix(unix.SignalName(l
 
 func wholeSeconds(d time.Duration) string { return fmt.Sprintf("%ds", d/time.Second) }
 
+// errMoved ends a call that would have gone to the new app. That is not run, since a shutdown loses nothing there
+// and a second copy could not share a fixed port or a lock. Such a call is not counted.
+var errMoved = errors.New("routing has moved to the new app")
+
 // replace plays the kubelet, and a Service whose routing lags.
 func (r *rehearsal) replace(ctx context.Context, form Form, label string) (Run, error) {
 	r.progress.show(label + ": starting the app")
@@ -115,9 +117,14 @@ func (r *rehearsal) replace(ctx context.Context, form Form, label string) (Run, 
 		return Run{}, err
 	}
 	defer old.close()
-	router := load.NewRouter(old.address)
+	var moved atomic.Bool
 	calls, abort := context.WithCancel(ctx)
-	l, stop := r.traffic.start(calls, r.traffic.network(router))
+	l, stop := r.traffic.start(calls, r.traffic.network(func(ctx context.Context, network, address string) (net.Conn, error) {
+		if moved.Load() {
+			return nil, errMoved
+		}
+		return old.dial(ctx, network, address)
+	}))
 	defer func() { abort(); stop() }()
 
 	if err := r.traffic.leaveAlone(ctx, l, leadIn, func() error {
@@ -135,7 +142,7 @@ func (r *rehearsal) replace(ctx context.Context, form Form, label string) (Run, 
 		signalDelay = r.wait()
 	}
 	defer time.AfterFunc(signalDelay, func() { old.signal(r.StopSignal) }).Stop()
-	defer time.AfterFunc(r.Lag, func() { router.Route(r.successor.address) }).Stop()
+	defer time.AfterFunc(r.Lag, func() { moved.Store(true) }).Stop()
 	defer time.AfterFunc(r.grace(), func() { old.signal(syscall.SIGKILL) }).Stop()
 	if err := poll(ctx, func() (bool, error) {
 		gone, lagging := old.hasEnded(), time.Since(deleted) < r.Lag
@@ -151,26 +158,17 @@ func (r *rehearsal) replace(ctx context.Context, form Form, label string) (Run, 
 	if stop(); ctx.Err() != nil {
 		return Run{}, ctx.Err()
 	}
-	return r.measure(form, l.Events(), old, deleted)
+	return r.measure(form, l.Events(), old, deleted), nil
 }
 
-func (r *rehearsal) measure(form Form, events []load.Event, old *pod, deleted time.Time) (Run, error) {
+func (r *rehearsal) measure(form Form, events []load.Event, old *pod, deleted time.Time) Run {
 	run := newRun(form, r.traffic.streams, events, deleted)
-	run.old = old.address
 	run.StayedSeconds = new(seconds(old.endedAt.Sub(deleted)))
 	run.Killed = old.exitCode() == 128+int(syscall.SIGKILL)
-	for _, event := range events {
-		if event.Err != nil && event.Pod == r.successor.address {
-			return Run{}, r.blame(r.successor, &failure{Client(event.Client), event.Err})
-		}
-		if event.Kind == load.Request && event.Pod == old.address && event.Began.After(old.endedAt.Add(-lagMargin/2)) && event.Began.Sub(deleted) > r.Lag+lagMargin/2 {
-			run.KeptSending = true
-		}
-	}
-	if r.successor.hasEnded() {
-		return Run{}, r.blame(r.successor, errExited)
-	}
-	return run, nil
+	run.KeptSending = slices.ContainsFunc(events, func(event load.Event) bool {
+		return event.Kind == load.Request && !hasMoved(event) && event.Began.After(old.endedAt.Add(-lagMargin/2)) && event.Began.Sub(deleted) > r.Lag+lagMargin/2
+	})
+	return run
 }
 
 // leaveAlone shows that nothing fails without a shutdown: for a time, and until each kind of client has had an answer.

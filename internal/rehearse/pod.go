@@ -1,11 +1,13 @@
 package rehearse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -20,6 +22,8 @@ const (
 	loopback = "127.0.0.1"
 	// An app may take this many times --timeout to listen.
 	startTimeouts = 3
+
+	portFix = "give the port that it always uses as --port, or make it listen on loopback at $PORT, or put {port} in its arguments"
 )
 
 // pod is a copy of the app, in one of the forms.
@@ -36,6 +40,12 @@ func (r *rehearsal) startPod(ctx context.Context, form Form) (*pod, error) {
 		return nil, err
 	}
 	p := &pod{port: ports[0]}
+	if r.Port != 0 {
+		// The load must reach nothing but the app that we start.
+		if p.port = strconv.Itoa(r.Port); loopbackOf(p.port) != "" {
+			return nil, fmt.Errorf("something already listens on port %s, which the app needs; stop it first", p.port)
+		}
+	}
 	command := make([]string, len(r.Command))
 	for i, word := range r.Command {
 		command[i] = strings.ReplaceAll(word, "{port}", p.port)
@@ -86,19 +96,28 @@ func accepts(address string) bool {
 	return err == nil && conn.Close() == nil
 }
 
+// loopbackOf returns the loopback address on which a port accepts connections, or "".
+func loopbackOf(port string) string {
+	for _, host := range []string{loopback, "::1"} {
+		if accepts(net.JoinHostPort(host, port)) {
+			return host
+		}
+	}
+	return ""
+}
+
+func (p *pod) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, network, p.address)
+}
+
 func (r *rehearsal) awaitListening(ctx context.Context, p *pod) error {
-	const portFix = "make it listen on loopback at $PORT, or put {port} in its arguments"
 	began, polled := time.Now(), time.Now()
-	var elsewhere []string
+	var elsewhere []netip.AddrPort
 	var elsewhereSince time.Time
 	return poll(ctx, func() (bool, error) {
-		for _, host := range []string{loopback, "::1"} {
-			if address := net.JoinHostPort(host, p.port); accepts(address) {
-				if r.host = host; p.address == "" {
-					p.address = address
-				}
-				return true, nil
-			}
+		if host := loopbackOf(p.port); host != "" {
+			r.host, p.address = host, cmp.Or(p.address, net.JoinHostPort(host, p.port))
+			return true, nil
 		}
 		if p.admin == "" && time.Since(polled) > r.Timeout/10 {
 			if polled = time.Now(); len(elsewhere) == 0 {
@@ -109,18 +128,33 @@ func (r *rehearsal) awaitListening(ctx context.Context, p *pod) error {
 		switch {
 		case p.hasEnded() && p.exitCode() == 0:
 			return false, errors.New("the app exited with code 0 before it listened; it must be a server, and stay in the foreground")
-		case p.hasEnded() && r.successor != nil:
-			return false, fmt.Errorf("a second copy of the app exited with code %d before it listened; two must run at once, so they cannot share a lock or a fixed port", p.exitCode())
+		case p.hasEnded() && r.host != "":
+			return false, fmt.Errorf("the app did not start again: it exited with code %d before it listened; it is started four times, so one run must leave nothing in the way of the next", p.exitCode())
 		case p.hasEnded():
 			return false, fmt.Errorf("the app did not start: it exited with code %d before it listened", p.exitCode())
 		// An app may open its metrics port well before its main one.
 		case len(elsewhere) > 0 && time.Since(elsewhereSince) > r.Timeout:
-			return false, fmt.Errorf("the app ignores PORT: it was given %s, and listens on %s; %s", p.port, strings.Join(elsewhere, " and "), portFix)
+			return false, r.adoptPort(p, elsewhere)
 		case time.Since(began) > startTimeouts*r.Timeout:
 			return false, fmt.Errorf("the app never listened on its PORT, %s, in %v; %s. If it is only slow, raise --timeout", p.port, startTimeouts*r.Timeout, portFix)
 		}
 		return false, nil
 	})
+}
+
+// adoptPort takes the only port of an app that ignores PORT for its fixed one.
+func (r *rehearsal) adoptPort(p *pod, listening []netip.AddrPort) error {
+	port := listening[0].Port()
+	several := slices.ContainsFunc(listening, func(other netip.AddrPort) bool { return other.Port() != port })
+	if r.Port != 0 || r.host != "" || several {
+		return fmt.Errorf("the app ignores PORT: it was given %s, and listens on %v; %s", p.port, listening, portFix)
+	}
+	r.Port, p.port = int(port), strconv.Itoa(int(port))
+	if loopbackOf(p.port) == "" {
+		return fmt.Errorf("the app listens only on %v; make it listen on loopback too", listening)
+	}
+	r.traffic.note(fmt.Sprintf("The app ignores PORT, so it was rehearsed on its own port. Give --port %d to skip the wait for that.", port))
+	return nil
 }
 
 // awaitAnswers gives an app that listens before it is ready the time of one request to become so.
@@ -134,7 +168,7 @@ func (r *rehearsal) awaitAnswers(ctx context.Context, p *pod) error {
 		}
 		err := p.checkReadiness(ctx)
 		if err == nil {
-			err, due = r.traffic.check(ctx, r.traffic.network(load.NewRouter(p.address))), time.Now().Add(pause)
+			err, due = r.traffic.check(ctx, r.traffic.network(p.dial)), time.Now().Add(pause)
 		}
 		if err == nil || isRejection(err) || p.hasEnded() || time.Now().After(deadline) {
 			return true, err

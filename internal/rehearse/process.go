@@ -3,6 +3,7 @@ package rehearse
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
@@ -107,7 +108,7 @@ func (p *process) withOutput(err error, quote func(string) string) error {
 }
 
 // listening lists the TCP addresses on which the keeper's session listens. Where the kernel does not say, there are none.
-func (p *process) listening() (addresses []string) {
+func (p *process) listening() (addresses []netip.AddrPort) {
 	table, err := sockdiag.Open()
 	if err != nil {
 		return nil
@@ -123,9 +124,9 @@ func (p *process) listening() (addresses []string) {
 	}
 	_ = table.Listeners(func(socket *sockdiag.Socket) {
 		if slices.Contains(files, fmt.Sprintf("socket:[%d]", socket.Inode)) {
-			addresses = append(addresses, socket.Local.String())
+			addresses = append(addresses, socket.Local)
 		}
 	})
-	slices.Sort(addresses)
+	slices.SortFunc(addresses, netip.AddrPort.Compare)
 	return slices.Compact(addresses)
 }

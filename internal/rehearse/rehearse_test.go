@@ -44,12 +44,12 @@ func TestWhateverTheTableTheAdviceIsAFormThatLostFewest(t *testing.T) {
 	}
 }
 
-func TestTheAdviceIsTheLeastThatLostNothing(t *testing.T) {
+func TestTheAdviceIsTheSimplestFormThatLostNothing(t *testing.T) {
 	for want, r := range map[string]*Result{
 		"needs no hook":                  resultOf(0, 0, 0, 0),
 		"preStop: {sleep: {seconds: 5}}": resultOf(9, 0, 0, 0),
 		"--drain watch":                  resultOf(9, 2, 0, 0),
-		"--drain relay":                  resultOf(9, 2, 1, 0),
+		"--capture init":                 resultOf(9, 2, 1, 0),
 		"Every form lost":                resultOf(9, 2, 1, 1),
 	} {
 		defaults().advise(r)
@@ -67,7 +67,7 @@ func TestClientsThatNeverLeftMeanTheRelayOrAWarning(t *testing.T) {
 	r.Runs[1].KeptSending = true
 	defaults().advise(r)
 	assert.Equal(t, sleep, r.Best)
-	assert.Contains(t, r.Advice[1].Use, "--drain relay")
+	assert.Contains(t, r.Advice[1].Use, "--capture init")
 }
 
 func TestASleepIsNotAdvisedWhereTheWatchShowsThatItWasLucky(t *testing.T) {
@@ -90,8 +90,32 @@ func TestTheAdviceHasTheFlagsThatWereTried(t *testing.T) {
 	l, r := defaults(), resultOf(9, 2, 1, 0)
 	l.Lag, l.StopSignal, l.Clients = 19500*time.Millisecond, syscall.SIGQUIT, []string{"websocket=/ws"}
 	l.advise(r)
-	assert.Equal(t, injectCommand+" --drain relay -- --min-wait 22s --stream-grace 22s", r.Advice[0].Use)
+	assert.Equal(t, injectCommand+" --capture init -- --min-wait 22s --stream-grace 22s", r.Advice[0].Use)
 	assert.Equal(t, "shutdownproxy run --grace 47s --min-wait 22s --stream-grace 22s --stop-signal QUIT -- COMMAND", r.Advice[1].Use)
+}
+
+func TestTheAdvisedWrapperFitsHowTheAppGetsItsPort(t *testing.T) {
+	for want, c := range map[string]struct {
+		port   int
+		word   string
+		result *Result
+	}{
+		"make 8080 the Service's targetPort: shutdownproxy run --listen 8080 --upstream 80 ":   {80, "nginx", resultOf(9, 2, 1, 0)},
+		"make 8081 the Service's targetPort: shutdownproxy run --listen 8081 --upstream 8080 ": {8080, "nginx", resultOf(9, 2, 1, 0)},
+		"with 8081 in place of {port}":  {0, "--port={port}", resultOf(9, 2, 1, 0)},
+		"shutdownproxy run --watch 80 ": {80, "nginx", resultOf(9, 2, 0, 0)},
+	} {
+		l := defaults()
+		l.Port, l.Command = c.port, []string{c.word}
+		l.advise(c.result)
+		assert.Contains(t, c.result.Advice[1].Text+" "+c.result.Advice[1].Use, want)
+	}
+}
+
+func TestACallThatWouldHaveReachedTheNewAppIsNotCounted(t *testing.T) {
+	run := newRun(bare, nil, []load.Event{{Client: "new"}, {Client: "new", Err: io.EOF}, {Client: "new", Err: errMoved}}, time.Time{})
+	assert.Equal(t, Count{Sent: 2, Lost: 1}, run.Count)
+	assert.Len(t, run.Losses, 1)
 }
 
 func TestBadFlagsAreNamedWithoutTheirSecrets(t *testing.T) {

@@ -2,6 +2,7 @@ package rehearse
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -65,8 +66,6 @@ type Run struct {
 	kinds  []Client
 	events []load.Event
 	zero   time.Time
-	// old is the old app's address, where that is known.
-	old string
 }
 
 // Loss is one lost request.
@@ -76,7 +75,12 @@ type Loss struct {
 	Failure string  `json:"failure"`
 }
 
+func hasMoved(event load.Event) bool { return errors.Is(event.Err, errMoved) }
+
 func (c *Count) add(event load.Event) {
+	if hasMoved(event) {
+		return
+	}
 	if event.Kind != load.StreamEnd {
 		c.Sent++
 	}
@@ -95,7 +99,7 @@ func newRun(form Form, streams []stream, events []load.Event, zero time.Time) Ru
 		count := run.Clients[client]
 		count.add(event)
 		run.Clients[client] = count
-		if run.add(event); event.Err != nil {
+		if run.add(event); event.Err != nil && !hasMoved(event) {
 			loss := Loss{seconds(lostAt(event).Sub(zero)), client, cause(event.Err)}
 			run.Failures[loss.Failure]++
 			run.Losses = append(run.Losses, loss)

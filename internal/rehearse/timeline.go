@@ -85,7 +85,7 @@ func (r *Result) timeline(s screen) []string {
 	key := func(m mark, meaning string) string {
 		return s.paint(marks[m].colour, marks[m].text) + " " + s.paint(faint, meaning)
 	}
-	legend := []string{key(answered, "old app"), key(newApp, "new app"), key(lost, "lost")}
+	legend := []string{key(answered, "old app"), key(newApp, "moved on"), key(lost, "lost")}
 	if r.Best == live {
 		legend = []string{key(answered, "answered"), key(lost, "lost")}
 	}
@@ -101,10 +101,10 @@ func (l lane) draw(s screen, a axis) string {
 		switch {
 		case l.client != "" && Client(event.Client) != l.client, event.Kind == load.StreamEnd && event.Err == nil:
 			continue
+		case hasMoved(event):
+			m = newApp
 		case event.Err != nil:
 			from, to, m = at(lostAt(event)), at(lostAt(event)), lost
-		case l.run.Form != live && event.Pod != l.run.old:
-			m = newApp
 		}
 		if event.Kind == load.Handshake && event.Err == nil {
 			to = at(socketEnd(l.run.events[i:]))

@@ -45,10 +45,8 @@ func newTraffic(p *plan, lenient bool) *traffic {
 }
 
 // network sends a Host header's name in the TLS handshake too, as a client of that name would.
-func (t *traffic) network(router *load.Router) (network load.Network) {
-	if router != nil {
-		network.Dial = router.Dial
-	}
+func (t *traffic) network(dial func(context.Context, string, string) (net.Conn, error)) load.Network {
+	network := load.Network{Dial: dial}
 	if host := t.header.Get("Host"); host != "" {
 		network.TLS = &tls.Config{ServerName: (&url.URL{Host: host}).Hostname()}
 	}
@@ -174,18 +172,15 @@ func (t *traffic) start(ctx context.Context, network load.Network) (l *load.Load
 	}
 }
 
-// sender returns a function that sends one request, and gives the address of the pod that it reached.
+// sender returns a function that sends one request.
 func (t *traffic) sender(client *load.Client, s stream) load.Caller {
 	call, usual := t.call(s, userAgent), t.usual[s.client]
 	return func(ctx context.Context, _ string) (string, error) {
-		reply, err := send(ctx, client, s.client, call)
-		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Addr != nil {
-			reply.Peer = failed.Addr.String()
-		}
+		_, err := send(ctx, client, s.client, call)
 		if errors.Is(err, usual) {
 			err = nil
 		}
-		return reply.Peer, err
+		return "", err
 	}
 }
 

@@ -20,8 +20,8 @@ import (
 
 // Defaults, and the word that turns --listen or --hook-token off.
 const (
-	defaultListenPort   = 8080
-	defaultUpstreamPort = 8081
+	DefaultListenPort   = 8080
+	DefaultUpstreamPort = 8081
 	DefaultAdminPort    = 9740
 	// What a default pod allows a deadlocked app: three failed probes, 10 s apart, and 30 s of grace.
 	DefaultStallTimeout = 60 * time.Second

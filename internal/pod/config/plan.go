@@ -96,14 +96,14 @@ func (p *Plan) planPorts(portVariable string) {
 	if p.EnvoyAdmin != "" || p.ListenNone || len(p.Capture) > 0 || len(p.Watch) > 0 && p.Listen == nil && p.Upstream == nil && len(p.Routes) == 0 {
 		return
 	}
-	listen := cmp.Or(p.Listen, &Address{Port: defaultListenPort})
+	listen := cmp.Or(p.Listen, &Address{Port: DefaultListenPort})
 	if p.Listen == nil && portVariable != "" {
 		var err error
 		if *listen, err = ParseAddress(portVariable, ""); err != nil {
 			p.refuse(fmt.Errorf("PORT %q is not a port; correct it, or set --listen", portVariable), "listen")
 		}
 	}
-	p.App = cmp.Or(p.Upstream, &Address{Port: defaultUpstreamPort})
+	p.App = cmp.Or(p.Upstream, &Address{Port: DefaultUpstreamPort})
 	p.Ports = append([]Route{{Listen: *listen, Upstream: *p.App, TCP: p.Protocol == "tcp"}}, p.Routes...)
 	for i := range p.Ports {
 		p.Ports[i].Upstream = p.pinIfShared(p.Ports[i].Upstream)
