@@ -84,6 +84,41 @@ func TestWhenOnlyTheAppRestartsRequestsWaitForItAndASecondDrainWorks(t *testing.
 	assert.Len(t, s.reports(), 2)
 }
 
+func TestAContainerThatRestartsAloneIsReleasedWithNoDrain(t *testing.T) {
+	t.Parallel()
+	s, _ := pod(t, noWait)
+	assert.Equal(t, http.StatusOK, <-s.hook("/prestop/hold?container=backend"))
+	assert.Equal(t, http.StatusOK, code(http.MethodGet, s.admin, "/readyz"))
+	_, status := testproc.Fetch(http.MethodGet, s.admin, "/status")
+	assert.Contains(t, status, `"restarts":{"backend":"`)
+	assert.Zero(t, s.Count(`"draining"`))
+}
+
+func TestASidecarOutlastsAContainerThatIsHeldLongerThanTheApp(t *testing.T) {
+	t.Parallel()
+	s, app := pod(t, noWait)
+	began, backend := time.Now(), s.hook("/prestop/hold?container=backend&gap=3s")
+	s.AwaitOutput("preStop hook called")
+	front, own := s.hook("/prestop/hold?container=front"), s.hook("/prestop")
+	assert.Equal(t, []int{http.StatusOK, http.StatusOK}, []int{<-front, <-own})
+	app.Signal(syscall.SIGTERM)
+	s.Signal(syscall.SIGTERM)
+	assert.Equal(t, http.StatusOK, <-backend)
+	assert.GreaterOrEqual(t, time.Since(began), 3*time.Second)
+	assert.Zero(t, s.Wait())
+}
+
+func TestASidecarBesideAnUnheldAppStaysForItAndDoesNotWarn(t *testing.T) {
+	t.Parallel()
+	s, app := pod(t, noWait+" --app-unheld")
+	assert.Equal(t, http.StatusOK, <-s.hook("/prestop"))
+	s.awaitPhase(drain.Stopping)
+	app.Signal(syscall.SIGTERM)
+	assert.Zero(t, s.Wait())
+	assert.Equal(t, drain.OutcomeClean, s.report().Outcome)
+	assert.Zero(t, s.Count("the app's preStop hook did not come"))
+}
+
 func TestASidecarStoppedAloneLeavesTheAppAndWarns(t *testing.T) {
 	t.Parallel()
 	s, app := pod(t, noWait)

@@ -107,14 +107,18 @@ func handlers(settings Config) map[string]http.Handler {
 		config.LivePath:      answer(settings.Live),
 		config.ReadyPath:     answer(settings.Ready),
 		config.PingPath:      answer(func() bool { return true }),
-		config.HookPath:      settings.Hooks.handler(drain.TriggerHook, log),
-		config.AppHookPath:   settings.Hooks.handler(drain.TriggerAppHook, log),
+		config.HookPath:      settings.Hooks.handler(settings.Hooks.ownHook, log),
+		config.AppHookPath:   settings.Hooks.handler(settings.Hooks.appHook, log),
+		config.HoldPath:      settings.Hooks.handler(settings.Hooks.holdHook, log),
 		config.MetricsPath:   settings.Metrics,
 		grpchealth.CheckPath: http.HandlerFunc(settings.checkGRPC),
 		config.StatusPath: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
 			// Nothing in a status can fail to encode.
-			status, _ := json.Marshal(settings.Status())
+			status, _ := json.Marshal(struct {
+				drain.Status
+				Restarts map[string]time.Time `json:"restarts,omitempty"`
+			}{settings.Status(), settings.Hooks.Holds.Restarts()})
 			_, _ = fmt.Fprintln(w, printable.Line(string(status)))
 		}),
 	}

@@ -52,7 +52,7 @@ func (p *port) serve(ctx context.Context) {
 		assert.NoError(p.t, admin.Serve(ctx, p.Listener, admin.Config{
 			Live: yes, Ready: yes, Log: zap.NewNop(),
 			Metrics: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 64<<10)) }),
-			Hooks: admin.Hooks{Token: "t", Count: func(bool) {}, Terminate: func(drain.Trigger) <-chan struct{} {
+			Hooks: admin.Hooks{Holds: admin.NewHolds(), Token: "t", Count: func(bool) {}, Terminate: func(drain.Trigger) <-chan struct{} {
 				p.hooks.Add(1)
 				return p.drained
 			}},

@@ -29,9 +29,41 @@ type Hooks struct {
 	// Token is what hooks must send. An empty one lets nobody in.
 	Token string
 	Count func(accepted bool)
+	Holds *Holds
 }
 
-func (h Hooks) handler(trigger drain.Trigger, log *zap.Logger) http.HandlerFunc {
+// ownHook is the sidecar's.
+func (h Hooks) ownHook(r *http.Request, _ *zap.Logger) <-chan struct{} {
+	drained := h.Terminate(drain.TriggerHook)
+	h.Holds.notePodIsGoing()
+	// Nothing follows a hook that is called by hand.
+	if h.ExpectSignal != nil && strings.HasPrefix(r.UserAgent(), "kube-lifecycle/") {
+		h.ExpectSignal()
+	}
+	return drained
+}
+
+func (h Hooks) appHook(*http.Request, *zap.Logger) <-chan struct{} {
+	return h.Terminate(drain.TriggerAppHook)
+}
+
+func (h Hooks) holdHook(r *http.Request, log *zap.Logger) <-chan struct{} {
+	hold, err := config.ParseHold(r.URL.RawQuery)
+	if err != nil {
+		log.Error("part of a preStop hook is ignored: "+err.Error(), zap.String("hook", r.Pattern))
+	}
+	released, life := make(chan struct{}), connectionOf(r).life
+	go func() {
+		defer close(released)
+		if h.Holds.hold(life, hold, h.Terminate) {
+			log.Info("a container is restarting alone, so there is no drain", zap.String("container", hold.Container))
+		}
+	}()
+	return released
+}
+
+// handler answers a hook once the channel from begin has closed.
+func (h Hooks) handler(begin func(*http.Request, *zap.Logger) <-chan struct{}, log *zap.Logger) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		status, refusal := h.judge(r.Header.Get(config.TokenHeader))
 		h.Count(refusal == "")
@@ -48,11 +80,7 @@ func (h Hooks) handler(trigger drain.Trigger, log *zap.Logger) http.HandlerFunc 
 		log.Info("preStop hook called", zap.String("hook", r.Pattern))
 		control := http.NewResponseController(w)
 		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
-		drained := h.Terminate(trigger)
-		// Nothing follows a hook that is called by hand.
-		if trigger == drain.TriggerHook && h.ExpectSignal != nil && strings.HasPrefix(r.UserAgent(), "kube-lifecycle/") {
-			h.ExpectSignal()
-		}
+		drained := begin(r, log)
 		select {
 		case <-drained:
 		case <-r.Context().Done():

@@ -179,7 +179,7 @@ func (a *agent) supervise(app app) {
 	})
 	a.announcer = &announcer{log: a.log, notify: a.Notify, terminationLog: &terminationLog{path: a.TerminationLog}, fallbackToLogs: a.FallbackToLogs, budget: a.Budget}
 	settings := drain.Config{
-		Budget: a.Budget, Pod: podName(), Sidecar: a.Sidecar, SharedHook: a.EnvoyAdmin != "", Watchdog: a.Watchdog,
+		Budget: a.Budget, Pod: podName(), Sidecar: a.Sidecar, AppUnheld: a.AppUnheld, SharedHook: a.EnvoyAdmin != "", Watchdog: a.Watchdog,
 		Traffic: a.allTraffic, App: app, Health: a.monitor, IdlePoll: a.idlePoll(), Wake: a.wakeUps, PodStays: a.podStays(), Log: a.log,
 		OnBegin: a.announcer.begin,
 		OnReport: func(report drain.Report) {
@@ -209,7 +209,7 @@ func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int,
 	a.logStart()
 	routes := admin.Config{
 		Live: a.live, Ready: a.ready, Status: a.lifecycle.Status, Metrics: a.metrics.Handler(), Log: a.log,
-		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook}, Kubelet: a.noteKubelet,
+		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook, Holds: admin.NewHolds()}, Kubelet: a.noteKubelet,
 	}
 	if a.Sidecar {
 		routes.Hooks.Terminate, routes.Hooks.ExpectSignal = a.lifecycle.Terminate, a.lifecycle.ExpectSignal
@@ -241,6 +241,7 @@ func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int,
 	a.stopWatches()
 	// Probes are still answered while a slow reader of the log is waited for.
 	a.announcer.finish()
+	routes.Hooks.Holds.Wait()
 	cancel()
 	// A relay that is stuck must not keep the process.
 	awaitGroup(&relaying, exitTime)

@@ -63,6 +63,7 @@ type Config struct {
 	StopSignal, DumpSignal syscall.Signal
 
 	HookToken, AppContainer  string
+	AppUnheld                bool
 	Platform, EnvoyAdmin     string
 	Notify                   *url.URL
 	LogFormat                logging.Format
@@ -87,6 +88,7 @@ func New(sidecar bool) *Config {
 	if sidecar {
 		c.add("hook-token", "TOKEN", "", "what hooks must send as "+TokenHeader+"; none lets any client drain the pod", into(&c.HookToken, parseToken)).Secret = true
 		c.add("app-container", "NAME", "", "the app's container, so that it can be killed; needs shareProcessNamespace", into(&c.AppContainer, verbatim))
+		c.toggle("app-unheld", "no other container calls a hook of ours, so stay until the app has gone", &c.AppUnheld)
 	}
 
 	c.add("grace", "DURATION", "", "the pod's terminationGracePeriodSeconds (assumed to be "+drain.DefaultGrace.String()+"; on Knative, 270s)", intoPointer(&c.Timing.Grace, Duration))

@@ -2,9 +2,11 @@ package config
 
 // The paths of the admin port. Manifests name them, so they cannot change.
 const (
-	// HookPath is for the sidecar's own preStop hook, and AppHookPath for that of any other container.
+	// HookPath is for the sidecar's own preStop hook, and HoldPath for that of any other container.
+	// AppHookPath is for one whose hook always starts a drain, even when it restarts alone.
 	HookPath    = "/prestop"
 	AppHookPath = "/prestop/app"
+	HoldPath    = "/prestop/hold"
 	LivePath    = "/livez"
 	ReadyPath   = "/readyz"
 	PingPath    = "/ping"
