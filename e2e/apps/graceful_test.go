@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/http"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"testing"
@@ -15,25 +13,28 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
-// goServer builds testdata/go.
+var buildGoServer = sync.OnceValues(func() (string, error) { return product.Build("graceful", "e2e/apps/testdata/go") })
+
 func goServer(t *testing.T) server {
-	program := filepath.Join(t.TempDir(), "server")
-	output, err := exec.Command("go", "build", "-o", program, "./testdata/go").CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	program, err := buildGoServer()
+	require.NoError(t, err)
 	return server{name: "Go", command: []string{program}, stopSignal: syscall.SIGTERM}
 }
+
+var gracefulNode = server{name: "node", folder: "node", command: []string{"node", "graceful.js"}, stopSignal: syscall.SIGTERM}
 
 // Each of these finishes its requests after its stop signal, and serves TLS if PEM is set.
 func gracefulServers(t *testing.T) []server {
 	return []server{
 		goServer(t),
-		{name: "node", folder: "node", command: []string{"node", "graceful.js"}, stopSignal: syscall.SIGTERM},
+		gracefulNode,
 		gunicorn("gunicorn", `--threads 8 ${PEM:+--certfile "$PEM"}`),
 		{name: "nginx", folder: "nginx", stopSignal: syscall.SIGQUIT, command: []string{"sh", "-c", `
 			[ -z "$PEM" ] || echo "listen 127.0.0.1:$PORT ssl; ssl_certificate $PEM; ssl_certificate_key $PEM;" >listen.conf
@@ -41,20 +42,20 @@ func gracefulServers(t *testing.T) []server {
 	}
 }
 
-// The long request outlasts the watch's wait for a connection that it cannot read, so under TLS only the app can save it.
-func TestAGracefulServerLosesNoMoreBehindAWatchThanWithASleep(t *testing.T) {
+// The long request outlasts the wait for a connection that cannot be read, so under TLS only the app can save it.
+func TestAGracefulServerLosesNoMoreThanWithASleep(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
 	for _, s := range gracefulServers(t) {
 		for _, scheme := range []string{"http", "https"} {
 			t.Run(s.name+" over "+scheme, func(t *testing.T) {
 				t.Parallel()
-				withWatchAndSleep(t, func(t *testing.T, watch bool) {
+				besideASleep(t, func(t *testing.T, f form) {
 					var env []string
 					if scheme == "https" {
 						env = []string{"PEM=" + writeCertificate(t)}
 					}
-					successor, old := s.startWatched(t, false, testport.Address(t), env...), s.startWatched(t, watch, testport.Address(t), env...)
+					successor, old := s.start(t, withSleep, testport.Address(t), env...), s.start(t, f, testport.Address(t), env...)
 					l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 					call := func(connections load.Connections, work time.Duration) load.Caller {
 						client := load.NewClient(load.Network{Dial: router.Dial, TLS: &tls.Config{InsecureSkipVerify: true}}, connections)
@@ -76,8 +77,8 @@ func TestAGracefulServerLosesNoMoreBehindAWatchThanWithASleep(t *testing.T) {
 					})
 					lost, causes := retire(old, s.stopSignal, l, longLag, func() { router.Route(successor.address) })
 					long.Wait()
-					assertWatchBeatsSleep(t, watch, old, lost, causes)
-				})
+					assertOnlyTheSleepLost(t, f, old, lost, causes)
+				}, withWatch, withRelay)
 			})
 		}
 	}

@@ -184,7 +184,7 @@ func TestAnIdlePodLeavesWithin12Seconds(t *testing.T) {
 					}
 					proxy.Signal(syscall.SIGTERM)
 					report := proxy.Report()
-					t.Logf("%s after %.1f s and %.1f s", report.Outcome, report.DrainSeconds, report.StopSeconds)
+					t.Logf("%s after %.1f s and %.1f s, with %d arrivals", report.Outcome, report.DrainSeconds, report.StopSeconds, report.RequestsServed)
 					assert.Less(t, report.DrainSeconds+report.StopSeconds, 12.0, report.Advice)
 					assert.Contains(t, []string{"clean", "unknown"}, report.Outcome)
 				})

@@ -27,6 +27,8 @@ type server struct {
 	// recipe is its heading in docs/recipes.md.
 	recipe     string
 	keepsAlive bool
+	// grace is for start, and is a minute by default.
+	grace string
 }
 
 // gunicorn binds all interfaces when it finds PORT, so a shell spells the address out.

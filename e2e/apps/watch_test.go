@@ -2,11 +2,11 @@ package apps_test
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -33,32 +33,40 @@ const (
 	longLag, longWork = 7 * time.Second, 8 * time.Second
 )
 
-// startWatched runs a server under a watch or, as its control, under a fixed wait, which is a sleep.
-func (s server) startWatched(t *testing.T, watch bool, address string, env ...string) pod {
-	config := local.Config{Watch: true, Upstream: address, Command: s.command, Dir: t.TempDir(), Env: append(env, environment...)}
+// form is what holds back a server's stop signal. A sleep is played by a fixed wait.
+type form string
+
+const withSleep, withWatch, withRelay form = "sleep", "watch", "relay"
+
+// start runs a server that listens on address. The pod's own address is the one for clients.
+func (s server) start(t *testing.T, f form, address string, env ...string) pod {
+	config := local.Config{Watch: f == withWatch, Upstream: address, Command: s.command, Dir: t.TempDir(), Env: append(env, environment...)}
 	if s.folder != "" {
 		config.Dir = s.unpack(t, address)
 	}
-	if config.Flags = []string{"--grace", "60s"}; !watch {
-		config.Watch, config.Flags = false, append(config.Flags, "--listen", "none", "--min-wait", fmt.Sprint(sleepSeconds))
+	if config.Flags = []string{"--grace", cmp.Or(s.grace, "60s")}; f == withSleep {
+		config.Flags = append(config.Flags, "--listen", "none", "--min-wait", fmt.Sprint(sleepSeconds))
 	}
 	proxy := local.Start(t, config)
-	proxy.Await("its port", func() bool {
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
-	})
+	proxy.Await("its port", func() bool { return testproc.Accepts(address) })
 	proxy.AwaitPhase("serving")
+	if f == withRelay {
+		address = proxy.Listen
+	}
 	return pod{Process: proxy.Process, proxy: proxy, address: address, dir: config.Dir}
 }
 
-func withWatchAndSleep(t *testing.T, test func(t *testing.T, watch bool)) {
-	for name, watch := range map[string]bool{"watch": true, "sleep": false} {
-		t.Run(name, func(t *testing.T) {
+// besideASleep runs a test in each form, and with a sleep as their control.
+func besideASleep(t *testing.T, test func(*testing.T, form), forms ...form) {
+	for _, f := range append(forms, withSleep) {
+		t.Run(string(f), func(t *testing.T) {
 			t.Parallel()
-			test(t, watch)
+			test(t, f)
 		})
 	}
 }
+
+func withWatchAndSleep(t *testing.T, test func(*testing.T, form)) { besideASleep(t, test, withWatch) }
 
 // addEchoes adds a client for each length of work.
 func addEchoes(t *testing.T, l *load.Load, router *load.Router, connections load.Connections, work ...time.Duration) {
@@ -95,17 +103,19 @@ func retire(old pod, stop syscall.Signal, l *load.Load, lag time.Duration, move 
 	return lost, causes
 }
 
-func assertWatchBeatsSleep(t *testing.T, watch bool, old pod, lost int, causes map[string]int) {
+func assertOnlyTheSleepLost(t *testing.T, f form, old pod, lost int, causes map[string]int) {
 	report := old.proxy.Report()
 	t.Logf("lost %d; %s", lost, old.proxy.Record("shutdown report"))
-	if !watch {
+	if f == withSleep {
 		assert.Positive(t, lost)
 		return
 	}
 	assert.Zero(t, lost, causes)
 	assert.Contains(t, []string{"clean", "unknown"}, report.Outcome)
-	assert.Equal(t, "connections", report.Observed)
-	assert.Positive(t, report.RequestsServed)
+	if f == withWatch {
+		assert.Equal(t, "connections", report.Observed)
+		assert.Positive(t, report.RequestsServed)
+	}
 }
 
 func TestAWatchedServerLosesNoRequestOfClientsThatDial(t *testing.T) {
@@ -116,13 +126,13 @@ func TestAWatchedServerLosesNoRequestOfClientsThatDial(t *testing.T) {
 				tier.FullOnly(t)
 			}
 			t.Parallel()
-			withWatchAndSleep(t, func(t *testing.T, watch bool) {
-				successor, old := s.startBare(t), s.startWatched(t, watch, testport.Address(t))
+			withWatchAndSleep(t, func(t *testing.T, f form) {
+				successor, old := s.startBare(t), s.start(t, f, testport.Address(t))
 				l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 				addEchoes(t, l, router, load.OnePerCall, 0, 0, 0, 0, 2*time.Second)
 				lost, causes := retire(old, s.stopSignal, l, longLag, func() { router.Route(successor.address) })
-				assertWatchBeatsSleep(t, watch, old, lost, causes)
-				if report := old.proxy.Report(); watch {
+				assertOnlyTheSleepLost(t, f, old, lost, causes)
+				if report := old.proxy.Report(); f == withWatch {
 					assert.Equal(t, "clean", report.Outcome)
 					assert.Less(t, report.DrainSeconds, longLag.Seconds()+10, "it did not wait for its limit")
 				}
@@ -136,14 +146,14 @@ var node = server{name: "node", folder: "node", command: []string{"node", "serve
 func TestAWatchedServerOnIPv6LosesNoLongRequest(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
-	withWatchAndSleep(t, func(t *testing.T, watch bool) {
-		successor, old := node.startBare(t), node.startWatched(t, watch, "[::1]:"+testport.Port(testport.Address(t)), "BIND=::1")
+	withWatchAndSleep(t, func(t *testing.T, f form) {
+		successor, old := node.startBare(t), node.start(t, f, "[::1]:"+testport.Port(testport.Address(t)), "BIND=::1")
 		l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 		addEchoes(t, l, router, load.OnePerCall, 0, 0, 0, 0)
 		warmUp(old, l)
 		addEchoes(t, l, router, load.OnePerCall, longWork)
 		lost, causes := retire(old, node.stopSignal, l, time.Second, func() { router.Route(successor.address) })
-		assertWatchBeatsSleep(t, watch, old, lost, causes)
+		assertOnlyTheSleepLost(t, f, old, lost, causes)
 	})
 }
 
@@ -154,19 +164,19 @@ func TestAWatchBehindAProxyThatKeepsItsConnectionsLosesNothing(t *testing.T) {
 		for _, lag := range []time.Duration{time.Second, 15 * time.Second} {
 			t.Run(fmt.Sprint(scheme, ", routing lags ", lag), func(t *testing.T) {
 				t.Parallel()
-				withWatchAndSleep(t, func(t *testing.T, watch bool) {
+				withWatchAndSleep(t, func(t *testing.T, f form) {
 					var env []string
 					if scheme == "https" {
 						env = []string{"PEM=" + writeCertificate(t)}
 					}
-					successor, old := node.startWatched(t, false, testport.Address(t), env...), node.startWatched(t, watch, testport.Address(t), env...)
+					successor, old := node.start(t, withSleep, testport.Address(t), env...), node.start(t, f, testport.Address(t), env...)
 					address, move := startRouter(t, scheme, old.address, successor.address)
 					l := load.New(t.Context(), testproc.Timeout)
 					addEchoes(t, l, load.NewRouter(address), load.KeepAlive, 0, 0, 0, 0, 50*time.Millisecond)
 					warmUp(old, l)
 					addEchoes(t, l, load.NewRouter(address), load.KeepAlive, longWork, longWork)
 					lost, causes := retire(old, node.stopSignal, l, lag, move)
-					assertWatchBeatsSleep(t, watch, old, lost, causes)
+					assertOnlyTheSleepLost(t, f, old, lost, causes)
 				})
 			})
 		}
@@ -202,8 +212,8 @@ func TestAWatchedRedisFinishesItsBlockingCommands(t *testing.T) {
 	t.Parallel()
 	testproc.Require(t, "redis-server")
 	redis := server{command: []string{"sh", "-c", `exec redis-server --bind 127.0.0.1 --port "$PORT" --save ""`}}
-	withWatchAndSleep(t, func(t *testing.T, watch bool) {
-		successor, old := redis.startWatched(t, false, testport.Address(t)), redis.startWatched(t, watch, testport.Address(t))
+	withWatchAndSleep(t, func(t *testing.T, f form) {
+		successor, old := redis.start(t, withSleep, testport.Address(t)), redis.start(t, f, testport.Address(t))
 		l, router := load.New(t.Context(), testproc.Timeout), load.NewRouter(old.address)
 		repeat := func(command, want string) {
 			l.Add("", pause, func(ctx context.Context, _ string) (string, error) { return "", askRedis(ctx, router, command, want) })
@@ -214,7 +224,7 @@ func TestAWatchedRedisFinishesItsBlockingCommands(t *testing.T) {
 		warmUp(old, l)
 		repeat("BLPOP nothing 8", "*-1")
 		lost, causes := retire(old, syscall.SIGTERM, l, time.Second, func() { router.Route(successor.address) })
-		assertWatchBeatsSleep(t, watch, old, lost, causes)
+		assertOnlyTheSleepLost(t, f, old, lost, causes)
 	})
 }
 
