@@ -30,7 +30,7 @@ type Settings struct {
 	// Grace is the time from the first trigger to the platform's SIGKILL: the pod's
 	// terminationGracePeriodSeconds or, on Knative, timeoutSeconds less 30 s.
 	Grace *time.Duration
-	// MinWait and MaxWait are the shortest and the longest drain.
+	// MinWait is how long a drain waits even if it sees no traffic. MaxWait is the longest drain.
 	MinWait, MaxWait *time.Duration
 	// Quiet is the silence that means traffic has stopped. By default it follows the traffic.
 	Quiet *time.Duration
@@ -52,7 +52,9 @@ type Budget struct {
 	Deadline     time.Duration
 	StopTimeout  time.Duration
 	DrainLimit   time.Duration
-	MinWait      time.Duration
+	// MinWait is skipped only where it can do no good: the app has exited, closed its port, stalled or is being
+	// restarted, the pod never could serve, or the user has asked to hurry.
+	MinWait time.Duration
 	// StreamLimit is how long open streams hold the drain. Those that the app has not closed by StreamEnd are ended for it.
 	StreamLimit, StreamEnd time.Duration
 	// StreamGrace and StreamSpread apply only if the user gave either, which endsStreamsEarly says.
@@ -95,9 +97,11 @@ func NewBudget(s Settings) (Budget, error) {
 		b.DrainLimit, b.limitIsMaxWait = *s.MaxWait, true
 	}
 
+	// A default wait takes at most half of a short drain.
 	short := min(DefaultMinWait, b.DrainLimit/2)
 	b.MinWait = valueOr(s.MinWait, short)
 	if s.Knative {
+		// queue-proxy has already waited for the routing.
 		b.MinWait = valueOr(s.MinWait, 0)
 		b.quiet = new(valueOr(s.Quiet, min(knativeQuiet, b.DrainLimit)))
 	}

@@ -60,7 +60,7 @@ func (s *shutdown) drainWaitsFor() wait {
 		return traffic
 	case load.InFlight > 0:
 		return forRequests
-	case load.Streams > 0 && s.streamsHoldDrain():
+	case load.Streams > 0 && s.streamsProlongDrain():
 		return forStreams
 	// Unclear connections are left to a failing app, and an HTTP/2 connection with a stream on it never finishes closing.
 	case load.Unclear > 0 && !s.restarting(), load.Closing > 0 && load.Streams == 0:
@@ -103,8 +103,8 @@ func (s *shutdown) endDrain() {
 		s.drained.unfinished = forRequests
 	}
 	// An app that completed a request after closing its port had not ended.
-	ended := pod.app.Presence == Exited || pod.app.gone() && !pod.load.LastCompletion.After(s.app.portClosed)
-	s.drained.appLeftEarly = ended && !s.app.signalled() && !s.stall.dumped
+	ended := pod.app.Presence == Exited || pod.app.gone() && !pod.load.LastCompletion.After(s.appStop.portClosed)
+	s.drained.appLeftEarly = ended && !s.appStop.signalled() && !s.stall.dumped
 	failingSince, _ := pod.config.Health.Failing()
 	s.drained.livenessFailed = !failingSince.IsZero()
 	if s.budget.endsStreamsEarly {

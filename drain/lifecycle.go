@@ -46,7 +46,7 @@ type Config struct {
 	Wake     <-chan struct{}
 
 	// OnBegin is called at the start of each termination, and OnReport at its end. A shutdown that
-	// outlasts its deadline is reported then, and again with Late set. Neither may block.
+	// outlasts its deadline is reported then, and again with AfterDeadline set. Neither may block.
 	OnBegin  func(Status)
 	OnReport func(Report)
 	Log      *zap.Logger

@@ -79,7 +79,7 @@ func TestTheAppIsKilledAtTheDeadlineOnlyIfTheGraceIsKnown(t *testing.T) {
 		assert.Equal(t, 29*second, w.times("report")[0])
 		assert.Equal(t, drain.OutcomeDeadline, w.reports[0].Outcome)
 		assert.Contains(t, w.reports[0].Advice, "set --grace")
-		assert.True(t, last.Late && last.Outcome == drain.OutcomeClean)
+		assert.True(t, last.AfterDeadline && last.Outcome == drain.OutcomeClean)
 	})
 }
 

@@ -64,8 +64,8 @@ type Report struct {
 	OldestCut []Request `json:"oldest_cut,omitempty"`
 	Stall     *Stall    `json:"stall,omitempty"`
 	Advice    string    `json:"advice,omitempty"`
-	// Late marks the second report of a shutdown that went on past its deadline.
-	Late bool `json:"-"`
+	// AfterDeadline marks the second report of a shutdown that went on past its deadline.
+	AfterDeadline bool `json:"-"`
 
 	// adviceCodes are separated by spaces.
 	adviceCodes string
@@ -109,11 +109,11 @@ func (s *shutdown) report(counters Counters, missedAppHook bool) {
 		LastArrivalSeconds:    s.sinceTrigger(pod.load.lastOfAnyArrival()),
 		LastConnectionSeconds: s.sinceTrigger(pod.load.LastConnection),
 		DrainSeconds:          seconds(s.drained.at.Sub(s.began)),
-		StopSeconds:           seconds(cmp.Or(s.app.goneAt, pod.now).Sub(s.drained.at)),
+		StopSeconds:           seconds(cmp.Or(s.appStop.goneAt, pod.now).Sub(s.drained.at)),
 		ExitCode:              pod.app.ExitCode,
 		OldestCut:             counters.OldestCut,
 		Stall:                 s.stall.evidence,
-		Late:                  s.reported,
+		AfterDeadline:         s.reported,
 	}
 	if s.drained.load.Unreadable != "" {
 		r.Observed = ObservedNothing
@@ -129,7 +129,7 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 	switch {
 	case s.stall.evidence != nil:
 		return OutcomeStalled
-	case s.app.killed() || s.awaitsApp() || s.waitingFor == forRequests && counters.Cut == 0:
+	case s.appStop.killed() || s.awaitsApp() || s.waitingFor == forRequests && counters.Cut == 0:
 		return OutcomeDeadline
 	case s.drained.appLeftEarly && !s.pod.appReported && !s.appIsUnheld():
 		return OutcomeAppExited

@@ -45,7 +45,7 @@ type shutdown struct {
 	reported bool
 
 	drained  drainResult
-	app      appStop
+	appStop  appStop
 	streams  streamsEnding
 	stall    stallState
 	delivery delivery

@@ -16,7 +16,7 @@ const (
 // stopsApp says whether this shutdown has the app signalled. It does not when only the sidecar is stopping.
 func (s *shutdown) stopsApp() bool {
 	config := s.pod.config
-	return !config.Sidecar || s.triggers.appHook || s.app.signalled() || config.Watchdog && s.stall.evidence != nil && s.pod.app.Killable
+	return !config.Sidecar || s.triggers.appHook || s.appStop.signalled() || config.Watchdog && s.stall.evidence != nil && s.pod.app.Killable
 }
 
 // appIsUnheld says whether the app is signalled without waiting for us, as Knative has it beside a sidecar.
@@ -27,7 +27,7 @@ func (s *shutdown) appIsUnheld() bool {
 // awaitsApp says whether the shutdown has to last until the app has gone. An unheld app is
 // not waited for after our own signal, because that comes sooner only if the app is staying.
 func (s *shutdown) awaitsApp() bool {
-	return s.app.goneAt.IsZero() && (s.stopsApp() || s.pod.config.AppUnheld && s.triggers.signalled.IsZero())
+	return s.appStop.goneAt.IsZero() && (s.stopsApp() || s.pod.config.AppUnheld && s.triggers.signalled.IsZero())
 }
 
 // appMayBeStaying says whether the hook may have been for another container's restart.
@@ -57,7 +57,7 @@ func (s *shutdown) missedAppHook(counters Counters) bool {
 	if !s.expectsAppHook() || s.triggers.first == TriggerWatchdog || s.pod.appReported {
 		return false
 	}
-	hadGone := !s.app.goneAt.IsZero() && s.app.goneAt.Sub(s.began) <= hookTimeoutWithoutApp
+	hadGone := !s.appStop.goneAt.IsZero() && s.appStop.goneAt.Sub(s.began) <= hookTimeoutWithoutApp
 	return !hadGone || s.began.Sub(s.pod.load.lastOfAnyArrival()) < hookTimeout || counters.Cut > 0
 }
 
@@ -65,9 +65,9 @@ func (s *shutdown) missedAppHook(counters Counters) bool {
 func (s *shutdown) notePort() {
 	switch {
 	case !s.pod.app.gone():
-		s.app.portClosed = time.Time{}
-	case s.app.portClosed.IsZero():
-		s.app.portClosed = s.pod.now
+		s.appStop.portClosed = time.Time{}
+	case s.appStop.portClosed.IsZero():
+		s.appStop.portClosed = s.pod.now
 	}
 }
 
@@ -75,11 +75,11 @@ func (s *shutdown) notePort() {
 func (s *shutdown) noteAppsEnd() {
 	s.notePort()
 	switch {
-	case !s.app.goneAt.IsZero() || !s.appHasGone():
-	case s.pod.app.gone() && s.app.portClosed.After(s.drained.at):
-		s.app.goneAt = s.app.portClosed
+	case !s.appStop.goneAt.IsZero() || !s.appHasGone():
+	case s.pod.app.gone() && s.appStop.portClosed.After(s.drained.at):
+		s.appStop.goneAt = s.appStop.portClosed
 	default:
-		s.app.goneAt = s.pod.now
+		s.appStop.goneAt = s.pod.now
 	}
 }
 
@@ -93,8 +93,8 @@ func (s *shutdown) appHasGone() bool {
 		return false
 	case pod.app.Presence == Refusing:
 		// A port that closed on the app's signal may open again. When only the app restarts, that is the next app.
-		mayReload := t.exit && s.app.signalled() && !s.drained.appLeftEarly && t.signalled.Before(s.app.portClosed)
-		return !mayReload || pod.pauses.Since(s.app.portClosed) >= reloadTime || s.elapsed() >= s.budget.Deadline
+		mayReload := t.exit && s.appStop.signalled() && !s.drained.appLeftEarly && t.signalled.Before(s.appStop.portClosed)
+		return !mayReload || pod.pauses.Since(s.appStop.portClosed) >= reloadTime || s.elapsed() >= s.budget.Deadline
 	case pod.app.Presence == Unseen || s.appMayBeStaying():
 		return t.exit || pod.pauses.Since(s.drained.at) >= s.budget.StopTimeout
 	default:

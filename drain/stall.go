@@ -60,7 +60,7 @@ func (s *shutdown) planKill() {
 // askForStacks also sets the time of the stop signal, which gives the app a moment to print them.
 func (s *shutdown) askForStacks() {
 	s.stall.signalAt = s.pod.now
-	if s.stall.dumped = s.pod.config.App.Dump(); s.stall.dumped && !s.app.signalled() {
+	if s.stall.dumped = s.pod.config.App.Dump(); s.stall.dumped && !s.appStop.signalled() {
 		s.stall.signalAt = s.pod.now.Add(min(dumpTime, (s.budget.Deadline-s.elapsed())/2))
 	}
 }

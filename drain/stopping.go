@@ -52,7 +52,7 @@ func (s *shutdown) stopApp(ctx context.Context) {
 		if s.waitingFor == forNothing || overdue && s.givesUp() {
 			return
 		}
-		if overdue && !s.reported && !s.app.killed() {
+		if overdue && !s.reported && !s.appStop.killed() {
 			// The kubelet is about to kill us.
 			s.report(s.counters(), false)
 		}
@@ -66,17 +66,17 @@ func (s *shutdown) signalAppIfDue() {
 		return
 	}
 	s.releaseHooks()
-	if s.app.signalled() || !s.stopsApp() {
+	if s.appStop.signalled() || !s.stopsApp() {
 		return
 	}
-	s.app.signalledAt = pod.now
+	s.appStop.signalledAt = pod.now
 	if !s.triggers.appHook && !pod.app.gone() {
 		pod.config.App.Stop()
 	}
 }
 
 func (s *shutdown) mayKillApp() bool {
-	return s.stopsApp() && s.app.goneAt.IsZero() && s.pod.app.Killable && !s.app.killed() && !s.appMayBeStaying()
+	return s.stopsApp() && s.appStop.goneAt.IsZero() && s.pod.app.Killable && !s.appStop.killed() && !s.appMayBeStaying()
 }
 
 func (s *shutdown) killAppIfDue() {
@@ -85,7 +85,7 @@ func (s *shutdown) killAppIfDue() {
 		s.pod.log.Warn("killing the app")
 		s.pod.traffic.Cut()
 		s.pod.config.App.Kill()
-		s.app.killedAt = s.pod.now
+		s.appStop.killedAt = s.pod.now
 	}
 }
 
@@ -133,9 +133,9 @@ func (s *shutdown) stopWaitsFor() wait {
 // givesUp says whether a shutdown that is past its deadline ends now. Otherwise it is left to the kubelet.
 func (s *shutdown) givesUp() bool {
 	switch {
-	case s.app.killed():
+	case s.appStop.killed():
 		// Leave a moment to collect the exit code.
-		return !s.app.goneAt.IsZero() || s.pod.now.Sub(s.app.killedAt) >= (s.budget.Grace-s.budget.Deadline)/2
+		return !s.appStop.goneAt.IsZero() || s.pod.now.Sub(s.appStop.killedAt) >= (s.budget.Grace-s.budget.Deadline)/2
 	case !s.triggers.exit:
 		// Nobody stopped the app after its hook, or its restart was too quick to see.
 		return s.elapsed() >= s.budget.Grace+kubeletOverrun

@@ -23,8 +23,8 @@ type streamsEnding struct {
 	cut bool
 }
 
-// streamsHoldDrain says whether open streams keep the app from being signalled.
-func (s *shutdown) streamsHoldDrain() bool {
+// streamsProlongDrain says whether open streams keep the app from being signalled.
+func (s *shutdown) streamsProlongDrain() bool {
 	return !s.restarting() && s.elapsed() < s.budget.StreamLimit
 }
 
@@ -47,7 +47,7 @@ func (s *shutdown) endStreamsEarlyIfDue() {
 
 // endStreamsIfDue ends the streams that the app has left open, so that an app that waits for them can still clean up.
 func (s *shutdown) endStreamsIfDue() {
-	restartIsStuck := s.restarting() && s.app.signalled() && s.pod.now.Sub(s.app.signalledAt) >= restartStreamTimeout
+	restartIsStuck := s.restarting() && s.appStop.signalled() && s.pod.now.Sub(s.appStop.signalledAt) >= restartStreamTimeout
 	if s.elapsed() >= s.budget.StreamEnd || restartIsStuck || s.leavesAppBehind() {
 		s.endStreams()
 	}

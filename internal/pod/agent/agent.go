@@ -183,7 +183,7 @@ func (a *agent) supervise(app app) {
 		Traffic: a.allTraffic, App: app, Health: a.monitor, IdlePoll: a.idlePoll(), Wake: a.wakeUps, PodStays: a.podStays(), Log: a.log,
 		OnBegin: a.announcer.begin,
 		OnReport: func(report drain.Report) {
-			if !report.Late {
+			if !report.AfterDeadline {
 				a.metrics.CountShutdown(report.Outcome)
 			}
 			a.announcer.report(report)

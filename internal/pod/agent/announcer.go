@@ -76,7 +76,7 @@ func (a *announcer) post(status drain.Status) error {
 
 func (a *announcer) report(r drain.Report) {
 	message, level := "shutdown report", zap.WarnLevel
-	if r.Late {
+	if r.AfterDeadline {
 		message = "shutdown ended after its report"
 	}
 	harmless := []drain.Outcome{drain.OutcomeClean, drain.OutcomeUnknown, drain.OutcomeAppExited}

@@ -58,7 +58,7 @@ func (a *agent) relaysPort(port int) bool {
 	return slices.ContainsFunc(a.Ports, func(route config.Route) bool { return route.Listen.Port == port })
 }
 
-// watchedPresence tells whether the app is there with no connection to it. It is nil where the app has to be knocked on.
+// watchedPresence tells whether the app is there with no connection to it. It is nil where the app needs a TCP check.
 func (a *agent) watchedPresence() func() drain.Presence {
 	if a.watch == nil || len(a.Ports) > 0 || a.watch.Blind() {
 		return nil

@@ -25,8 +25,8 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
-	tick     = 5 * time.Millisecond
+	timeout = 30 * time.Second
+	tick    = 5 * time.Millisecond
 )
 
 // listener returns a listener for a bootstrap, in YAML. Its fields and its filter's are lists that end in a comma.
@@ -172,7 +172,7 @@ func (p *pod) count(path string) int {
 func (p *pod) awaitReadings(n int) {
 	p.t.Helper()
 	wanted := p.count("/stats") + n + 1
-	require.Eventually(p.t, func() bool { return p.count("/stats") >= wanted }, patience, tick)
+	require.Eventually(p.t, func() bool { return p.count("/stats") >= wanted }, timeout, tick)
 }
 
 // await returns the first readable load that meets the condition.
@@ -181,7 +181,7 @@ func (p *pod) await(condition func(drain.Load) bool) (load drain.Load) {
 	require.EventuallyWithT(p.t, func(t *assert.CollectT) {
 		load = p.source.Load()
 		assert.True(t, load.Unreadable == "" && condition(load), "%+v", load)
-	}, patience, tick)
+	}, timeout, tick)
 	return load
 }
 
@@ -194,7 +194,7 @@ func (p *pod) settled() drain.Load {
 
 func (p *pod) awaitUnreadable(reason string) {
 	p.t.Helper()
-	require.EventuallyWithT(p.t, func(t *assert.CollectT) { assert.Contains(t, p.source.Load().Unreadable, reason) }, patience, tick)
+	require.EventuallyWithT(p.t, func(t *assert.CollectT) { assert.Contains(t, p.source.Load().Unreadable, reason) }, timeout, tick)
 }
 
 func (p *pod) awaitFailing(failing bool) {
@@ -202,7 +202,7 @@ func (p *pod) awaitFailing(failing bool) {
 	require.Eventually(p.t, func() bool {
 		p.source.Load()
 		return p.envoy.Load().Failing() == failing
-	}, patience, tick)
+	}, timeout, tick)
 }
 
 // get sends a request on a connection of its own, and returns the status, or 0.

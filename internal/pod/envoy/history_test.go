@@ -18,7 +18,7 @@ func TestAHealthCheckCaughtByOneReadingLeavesNoArrival(t *testing.T) {
 	h.add(counts{requests: 6, active: 1}, at(3))
 	assert.Equal(t, at(3), h.lastArrival(), "it may be a request")
 
-	// The second figure is a check that came and went between Envoy's reading of two counters.
+	// The second count is a check that came and went between Envoy's reading of two counters.
 	for second, requests := range []int64{5, 4, 5, 5} {
 		h.add(counts{requests: requests}, at(int64(4+second)))
 	}

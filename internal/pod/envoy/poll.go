@@ -18,7 +18,7 @@ const (
 	// An Envoy with many statistics is read less often, to take no more than a twentieth of its main thread.
 	servingPauseFactor = 20
 	// Envoy may start later than this sidecar; it is not called unreadable before this.
-	startPatience = 10 * time.Second
+	startTimeout = 10 * time.Second
 )
 
 // Run talks to Envoy until ctx ends. It warns once if Envoy's own drain settings cannot fit the budget.
@@ -139,7 +139,7 @@ func (p *poller) logChange(err error, draining bool) {
 			p.log.Info("reading Envoy's statistics", zap.String("admin", p.admin.base))
 		}
 		p.everRead, p.complained = true, false
-	case !p.complained && (p.everRead || draining || time.Since(p.started) >= startPatience):
+	case !p.complained && (p.everRead || draining || time.Since(p.started) >= startTimeout):
 		p.complained = true
 		p.log.Warn("Envoy cannot be read; while that lasts, a drain takes its whole limit", zap.Error(err))
 	}

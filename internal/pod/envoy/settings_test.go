@@ -39,7 +39,7 @@ func TestSettingsThatCannotFitTheBudgetGetOneWarning(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPod(t, test.setup).run()
-			require.Eventually(t, func() bool { return p.count("/config_dump") == 2 }, patience, tick)
+			require.Eventually(t, func() bool { return p.count("/config_dump") == 2 }, timeout, tick)
 			p.awaitReadings(1)
 			assert.Zero(t, p.logs.FilterMessageSnippet("not checked").Len())
 			if test.warning == "" {
@@ -58,6 +58,6 @@ func TestAnEnvoyThatStartsLateIsStillReviewed(t *testing.T) {
 	p.run().awaitUnreadable("check --envoy-admin")
 	assert.Empty(t, p.warnings())
 	p.fault.Store(nil)
-	require.Eventually(t, func() bool { return len(p.warnings()) > 0 }, patience, tick)
+	require.Eventually(t, func() bool { return len(p.warnings()) > 0 }, timeout, tick)
 	assert.Equal(t, map[string]any{"drain_time": 600 * time.Second, "drain_limit": 24 * time.Second}, p.warnings()[0].ContextMap())
 }

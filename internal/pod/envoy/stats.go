@@ -55,7 +55,7 @@ var (
 	statsFilter = fmt.Sprintf(`^(http\..*\.(%s)|listener\..*\.(%s|%s)|cluster\..*\.(%s)|%s|%s|%s)$`,
 		strings.Join(slices.Concat(managerStats, managerExtras), "|"), strings.Join(listenerStats, "|"), responses,
 		strings.Join(clusterStats, "|"), serverLive, bytesPending, activeClusters)
-	// These scopes repeat a part of their parent's figures.
+	// These scopes repeat a part of their parent's counters.
 	breakdown = regexp.MustCompile(`\.(worker_\d+|main_thread|user_agent\.(ios|android))$`)
 )
 
@@ -67,7 +67,7 @@ type counts struct {
 	opaque, opaqueActive int64
 	responses, errors    int64
 	resets, healthChecks int64
-	// buffered and pending are unsent bytes. Envoy has one figure of the second for all its listeners.
+	// buffered and pending are unsent bytes. Envoy has one counter of the second for all its listeners.
 	buffered, pending int64
 	// closeTimeouts counts the closing connections whose clients Envoy stopped waiting for.
 	closeTimeouts int64
@@ -236,7 +236,7 @@ func (s *statistics) sum() counts {
 func (s *statistics) sumClusters() (c clusterCounts) {
 	var seen int64
 	for name, cluster := range s.clusters {
-		// A scope without members repeats a part of its cluster's figures.
+		// A scope without members repeats a part of its cluster's counters.
 		if _, whole := cluster[clusterMembers]; !whole {
 			continue
 		}

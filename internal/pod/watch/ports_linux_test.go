@@ -92,7 +92,7 @@ func TestPresence_IsTheAppsWhileAnyPortIsOpen(t *testing.T) {
 	}
 	becomes := func(want drain.Presence) {
 		t.Helper()
-		require.Eventually(t, func() bool { w.Load(); return w.Presence() == want }, patience, poll)
+		require.Eventually(t, func() bool { w.Load(); return w.Presence() == want }, timeout, poll)
 	}
 	one := listen(first)
 	becomes(drain.Running)

@@ -135,7 +135,7 @@ func seededShutdown(t *testing.T, random *rand.Rand) (report drain.Report, losse
 	running.Go(func() { lifecycle.Run(t.Context()) })
 
 	router := load.NewRouter(old.address())
-	clients := load.New(t.Context(), patience)
+	clients := load.New(t.Context(), timeout)
 	for range 1 + random.IntN(3) {
 		network := load.Network{Dial: router.Dial, TLS: &tls.Config{InsecureSkipVerify: true}}
 		if random.IntN(3) == 0 {

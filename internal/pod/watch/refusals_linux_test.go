@@ -46,7 +46,7 @@ func elsewhere(t *testing.T) (dial func(address string) (net.Conn, error)) {
 	testnet.IP(t, fmt.Sprint("link add pod type veth peer name node netns ", id), "address add "+pod+"/24 dev pod", "link set pod up")
 	there(func() { testnet.IP(t, "address add "+node+"/24 dev node", "link set node up") })
 	return func(address string) (conn net.Conn, err error) {
-		there(func() { conn, err = net.DialTimeout("tcp", address, patience) })
+		there(func() { conn, err = net.DialTimeout("tcp", address, timeout) })
 		return conn, err
 	}
 }
@@ -78,7 +78,7 @@ func TestOnlyRefusalsOnATrafficPortAfterItClosedAreLate(t *testing.T) {
 		refused(dialFromAfar(traffic))
 		refused(dialFromAfar(traffic))
 		refused(net.Dial("tcp", traffic))
-		require.Eventually(t, func() bool { return r.Counters().LateConnections >= 3 }, patience, poll)
+		require.Eventually(t, func() bool { return r.Counters().LateConnections >= 3 }, timeout, poll)
 		assert.EqualValues(t, 3, r.Counters().LateConnections)
 	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	patience, poll = 20 * time.Second, 5 * time.Millisecond
+	timeout, poll = 20 * time.Second, 5 * time.Millisecond
 	// A client that speaks this long after the app has clearly spoken last.
 	clearly   = 300 * time.Millisecond
 	pod, node = "192.0.2.7", "192.0.2.1"
@@ -130,7 +130,7 @@ func (r *rig) until(what string, holds func(drain.Load) bool) drain.Load {
 		if holds(load) {
 			return load
 		}
-		require.Less(r, time.Since(began), patience, "waiting for %s: %+v", what, load)
+		require.Less(r, time.Since(began), timeout, "waiting for %s: %+v", what, load)
 	}
 }
 

@@ -255,7 +255,7 @@ func BenchmarkPoll10000Connections(b *testing.B) {
 		defer listener.Close()
 		ports = append(ports, portOf(listener.Addr().String()))
 		for range 2500 {
-			client, err := net.DialTimeout("tcp", listener.Addr().String(), patience)
+			client, err := net.DialTimeout("tcp", listener.Addr().String(), timeout)
 			require.NoError(b, err)
 			defer client.Close()
 			_, err = client.Write([]byte(request))

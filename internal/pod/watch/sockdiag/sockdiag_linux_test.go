@@ -14,7 +14,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
 )
 
-const patience, tick = 10 * time.Second, 2 * time.Millisecond
+const timeout, tick = 10 * time.Second, 2 * time.Millisecond
 
 func listen(t *testing.T, address string) (net.Listener, uint16) {
 	t.Helper()
@@ -60,7 +60,7 @@ func TestAConnectionIsFollowedFromItsQueueToItsEnd(t *testing.T) {
 				require.Len(t, all, 1)
 				queued = all[0]
 				assert.EqualValues(t, 5, queued.Unread)
-			}, patience, tick)
+			}, timeout, tick)
 			assert.Equal(t, sockdiag.Established, queued.State)
 			assert.Equal(t, client.LocalAddr().String(), queued.Remote.String())
 			assert.Equal(t, listener.Addr().String(), queued.Local.String())
@@ -77,7 +77,7 @@ func TestAConnectionIsFollowedFromItsQueueToItsEnd(t *testing.T) {
 			require.NoError(t, server.Close())
 
 			var ended []sockdiag.Socket
-			require.Eventually(t, func() bool { ended = rows(t, ends.Read); return len(ended) > 0 }, patience, tick)
+			require.Eventually(t, func() bool { ended = rows(t, ends.Read); return len(ended) > 0 }, timeout, tick)
 			assert.Equal(t, queued.Cookie, ended[0].Cookie)
 			assert.Equal(t, queued.Remote, ended[0].Remote)
 			assert.Equal(t, [4]uint64{5, 7, 8, 1}, [4]uint64{ended[0].Received, ended[0].Sent, ended[0].Acknowledged, uint64(ended[0].DataIn)})
