@@ -64,6 +64,8 @@ type Status struct {
 	WaitingFor string `json:"waiting_for"`
 	// Peers names a few addresses whose watched traffic has lately held the drain.
 	Peers string `json:"peers,omitempty"`
+	// Capture is not the lifecycle's to know. It is filled in by whoever serves the status.
+	Capture Capture `json:"capture,omitempty"`
 }
 
 // Lifecycle takes an app from starting to stopped. The goroutine in Run owns all of its state.

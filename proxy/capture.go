@@ -14,19 +14,15 @@ import (
 // Relaying that one would give it a way round a network policy for the app's port.
 var errNotCaptured = errors.New("the connection was not captured")
 
-// bindCaptured opens the relay's ports for the captured ones. The rules send nothing to them until the switch is on.
+// bindCaptured opens the relay's ports for the captured ones, and then the switch.
 func (r *Relay) bindCaptured() error {
-	fd, err := socket.Bind(netip.AddrPortFrom(netip.Addr{}, layout.SwitchPort))
-	if err != nil {
-		return fmt.Errorf("cannot listen on :%d: %w", layout.SwitchPort, err)
-	}
-	r.capture = newGovernor(r, &captureSwitch{fd: fd})
 	for i, captured := range r.config.Capture {
 		address := fmt.Sprint(":", layout.RelayPort(i))
-		err := r.bind(Route{Listen: address, Upstream: fmt.Sprint(":", captured)})
+		err := r.bind(Route{Listen: address})
 		if err == nil {
-			port := r.listeners[len(r.listeners)-1]
+			port := r.listeners[i]
 			port.captured, port.app.local = uint16(layout.RelayPort(i)), true
+			port.app.address = netip.AddrPortFrom(netip.IPv6Unspecified(), uint16(captured))
 			port.app.how = socket.Dialling{Sparing: true, HopLimit: layout.HopLimit, Modest: r.config.MemoryLimit > 0 && r.config.AppSharesMemory}
 			err = port.listen()
 		}
@@ -34,6 +30,11 @@ func (r *Relay) bindCaptured() error {
 			return fmt.Errorf("cannot listen on %s: %w", address, err)
 		}
 	}
+	fd, err := socket.Bind(netip.AddrPortFrom(netip.Addr{}, layout.SwitchPort))
+	if err != nil {
+		return fmt.Errorf("cannot listen on :%d: %w", layout.SwitchPort, err)
+	}
+	r.capture = newGovernor(r, &captureSwitch{fd: fd})
 	return nil
 }
 
@@ -46,18 +47,10 @@ func (l *link) dialCaptured(lean bool) (socket.FD, error) {
 		return socket.None, errNotCaptured
 	}
 	fd, err := l.port.app.dial(path{called.Addr(), netip.AddrPortFrom(client, l.port.captured)}, lean)
-	if dialled := l.port.relay.config.DialledAs; err == nil && dialled != nil {
+	if dialled := l.port.relay.config.Dialled; err == nil && dialled != nil {
 		dialled(int(fd), called.Port(), client)
 	}
 	return fd, err
-}
-
-// SetRulesInPlace tells a relay with captured ports whether their rules are there. It takes no connection until they are.
-func (r *Relay) SetRulesInPlace(inPlace bool) {
-	r.loop.Control(func() {
-		r.capture.rulesInPlace = inPlace
-		r.capture.setSwitch()
-	})
 }
 
 // Stuck says whether the event loop of a relay with captured ports has stopped running. It never blocks.
@@ -83,12 +76,6 @@ func (s *captureSwitch) set(on bool) {
 		s.fd.StopListening()
 		s.on = false
 	}
-}
-
-func (s *captureSwitch) isOn() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.on
 }
 
 func (s *captureSwitch) close() {

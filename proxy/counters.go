@@ -76,7 +76,9 @@ func (r *Relay) Counters() (counters drain.Counters) {
 		for _, l := range r.links {
 			l.countAsEnded(draft)
 		}
-		counters = draft.Counters()
+		if counters = draft.Counters(); r.capture != nil {
+			counters.Overloads = r.capture.overloads
+		}
 		if slices.ContainsFunc(r.listeners, func(port *listener) bool { return port.route.TCP }) {
 			counters.Observed = drain.ObservedConnections
 		}
@@ -109,10 +111,9 @@ type Stats struct {
 	Connections int
 	// BufferedBytes is the memory that holds unfinished heads, and data for slow peers.
 	BufferedBytes int
-	// Capturing means that new connections to captured ports come here. Overloads counts the times that they
-	// were left to the app for want of room, and Overloaded says that they are now.
-	Capturing, Overloaded bool
-	Overloads             uint64
+	// Overloaded means that new connections to captured ports are left to the app. Overloads counts the times that this began.
+	Overloaded bool
+	Overloads  uint64
 	// Problems counts faults by kind. It always has the same few keys.
 	Problems map[string]uint64
 }
@@ -131,7 +132,7 @@ func (r *Relay) Stats() (stats Stats) {
 			BufferedBytes: r.loop.Memory.Total(), Problems: map[string]uint64{},
 		}
 		if g := r.capture; g != nil {
-			stats.Capturing, stats.Overloaded, stats.Overloads = g.toggle.isOn(), g.overloaded, g.overloads
+			stats.Overloaded, stats.Overloads = g.overloaded, g.overloads
 		}
 		for kind, problem := range problems {
 			stats.Problems[problem.name] = r.warnings[kind].count

@@ -42,15 +42,7 @@ type listener struct {
 	timer loop.Timer
 }
 
-func (p *listener) listening() bool { return p.Open && (p.app.address.IsValid() || p.captured != 0) }
-
-// upstream names the app's port for the log.
-func (p *listener) upstream() string {
-	if p.captured != 0 {
-		return p.route.Upstream
-	}
-	return p.app.address.String()
-}
+func (p *listener) listening() bool { return p.Open && p.app.address.IsValid() }
 
 func connectionLimit(memoryLimit int) int {
 	most := maxConnections

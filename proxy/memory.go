@@ -140,7 +140,7 @@ func (b *memoryLimiter) Due() {
 			return
 		}
 		total -= int(l.weight)
-		l.Warn(protocol.NoMemory, nil)
+		l.warn(protocol.NoMemory, nil)
 		l.guard((*link).abort)
 	}
 }
@@ -191,12 +191,8 @@ func (b *memoryLimiter) appsShare() int {
 		return 0
 	}
 	var ports []uint16
-	for i, port := range r.listeners {
-		if port.captured != 0 {
-			ports = append(ports, uint16(r.config.Capture[i]))
-		} else {
-			ports = append(ports, port.app.address.Port())
-		}
+	for _, port := range r.listeners {
+		ports = append(ports, port.app.address.Port())
 	}
 	total := 0
 	// Where the kernel does not tell, only our own sockets are counted.

@@ -43,7 +43,6 @@ type governor struct {
 	stuck    atomic.Bool
 	meter    cpuMeter
 
-	rulesInPlace bool
 	// appIsFull means that the app's queue has no room. Clients then have to see that for themselves, as a TCP probe must.
 	appIsFull bool
 	// overloads counts the times that overloaded has been set.
@@ -64,7 +63,7 @@ func newGovernor(r *Relay, toggle *captureSwitch) *governor {
 		toggle.set(false)
 		r.log.Error("the relay is stuck, so new connections go straight to the app and the sidecar's liveness fails")
 	})
-	r.loop.Wake(&g.timer, heartbeat)
+	g.Due()
 	return g
 }
 
@@ -76,7 +75,7 @@ func (g *governor) close() {
 }
 
 func (g *governor) setSwitch() {
-	g.toggle.set(g.rulesInPlace && !g.overloaded && !g.appIsFull && !g.relay.shared.Mode.Closed)
+	g.toggle.set(!g.overloaded && !g.appIsFull && !g.relay.shared.Mode.Closed)
 }
 
 func (*governor) Ready(*loop.Socket, socket.Events) {}

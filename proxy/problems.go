@@ -37,6 +37,13 @@ func (r *Relay) warn(kind protocol.Problem, fields ...zap.Field) {
 	w.logged, w.nextAt = w.count, r.loop.Now+warningInterval
 }
 
+// Warn says nothing under capture, where what a protocol cannot follow goes to the app and is no problem of ours.
 func (l *link) Warn(kind protocol.Problem, cause error) {
+	if l.port.captured == 0 {
+		l.warn(kind, cause)
+	}
+}
+
+func (l *link) warn(kind protocol.Problem, cause error) {
 	l.port.relay.warn(kind, zap.Error(cause), zap.String("listen", l.port.route.Listen), zap.String("client", l.ClientAddress()))
 }

@@ -51,9 +51,8 @@ type Config struct {
 	// AppSharesMemory means that the app is under the same limit.
 	AppSharesMemory bool
 	// Dialled, if set, is told of each connection to a port of the app before anything is sent on it. It must not block.
-	Dialled func(fd int, port uint16)
-	// DialledAs takes its place for a captured port, where the app sees the connection come from the client's address.
-	DialledAs func(fd int, port uint16, client netip.Addr)
+	// For a captured port, client is the address from which the app sees that connection come.
+	Dialled func(fd int, port uint16, client netip.Addr)
 	// OnActivity, if set, is called whenever the load may have changed. It must not block.
 	OnActivity func()
 	// Log must not block: it is written from the relay's only goroutine.
@@ -117,7 +116,7 @@ func New(config Config) (*Relay, error) {
 	}
 	if len(config.Capture) > 0 {
 		r.config = Config{
-			Capture: config.Capture, MemoryLimit: config.MemoryLimit, AppSharesMemory: config.AppSharesMemory, DialledAs: config.DialledAs, OnActivity: config.OnActivity,
+			Capture: config.Capture, MemoryLimit: config.MemoryLimit, AppSharesMemory: config.AppSharesMemory, Dialled: config.Dialled, OnActivity: config.OnActivity,
 		}
 		r.shared.Options.UpstreamIdle, r.shared.Options.ForwardedFor, r.shared.Options.Transparent = 0, false, true
 		if err := r.bindCaptured(); err != nil {

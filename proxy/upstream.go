@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -109,7 +110,7 @@ func (l *link) dialMoved(lean bool) (socket.FD, error) {
 	}
 	fd, err := port.dial(chosen, lean)
 	if err == nil && config.Dialled != nil {
-		config.Dialled(int(fd), port.address.Port())
+		config.Dialled(int(fd), port.address.Port(), netip.Addr{})
 	}
 	return fd, err
 }
@@ -186,7 +187,7 @@ func (l *link) dialFailed(err error) {
 		l.dialLater(awaitingApp, redialPause)
 	default:
 		if !errors.Is(err, errNotCaptured) {
-			l.port.relay.warn(protocol.DialFailed, zap.String("upstream", l.port.upstream()), zap.Error(err))
+			l.port.relay.warn(protocol.DialFailed, zap.Stringer("upstream", l.port.app.address), zap.Error(err))
 		}
 		l.DropApp(false)
 		// A client is not read while its bytes wait, and may have left meanwhile.
@@ -203,6 +204,10 @@ func isShortage(err error) bool {
 func (l *link) DropApp(reset bool) {
 	if port := &l.port.app; port.how.Sparing && l.app.FinSent() && l.app.EOF && len(port.spent) < maxSpentPorts {
 		port.spent = append(port.spent, l.app.FD.Local())
+	}
+	// No port is needed any more, and the reset that spares one would be counted as a late client's.
+	if l.port.app.how.Sparing && l.Mode.Closed && l.app.Open {
+		l.app.FD.Unspare()
 	}
 	l.port.relay.limiter.resize(l, unsized)
 	l.app.Drop(reset)

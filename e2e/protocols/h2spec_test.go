@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
@@ -29,32 +31,35 @@ func TestH2specPassesThroughTheRelayWhatItPassesDirectly(t *testing.T) {
 	servers := map[string]func(*testing.T) string{"Go's server": serveGoHTTP2, "Node's server": serveNodeHTTP2}
 	sideBySide(t, servers, func(t *testing.T, serve func(*testing.T) string) {
 		server := serve(t)
-		proxy := startSidecar(t, server)
-		awaitDirect, awaitRelayed := startH2spec(t, program, server), startH2spec(t, program, proxy.Listen)
-		direct, relayed := awaitDirect(), awaitRelayed()
-		require.Len(t, relayed, len(direct))
+		compareH2spec(t, program, server, startSidecar(t, server))
+	})
+}
 
-		passed := 0
-		for id, result := range direct {
-			if !result.passed() {
-				continue
-			}
-			passed++
-			if !relayed[id].passed() {
-				// Some cases race their second frame against the server's answer. A slow answer takes the race away.
-				t.Logf("%s failed through the relay, and is run again with a slow server: %v", id, relayed[id])
-				again := startH2spec(t, program, proxy.Listen, id, "--path", "/slow", "--timeout", "10")()
-				require.Len(t, again, 1)
-				for _, second := range again {
-					require.Equal(t, result.Title, second.Title)
-					assert.True(t, second.passed(), "%s: %v", id, second)
-				}
+func compareH2spec(t *testing.T, program, server string, proxy *local.Proxy) {
+	awaitDirect, awaitRelayed := startH2spec(t, program, server), startH2spec(t, program, proxy.Listen)
+	direct, relayed := awaitDirect(), awaitRelayed()
+	require.Len(t, relayed, len(direct))
+
+	passed := 0
+	for id, result := range direct {
+		if !result.passed() {
+			continue
+		}
+		passed++
+		if !relayed[id].passed() {
+			// Some cases race their second frame against the server's answer. A slow answer takes the race away.
+			t.Logf("%s failed through the relay, and is run again with a slow server: %v", id, relayed[id])
+			again := startH2spec(t, program, proxy.Listen, id, "--path", "/slow", "--timeout", "10")()
+			require.Len(t, again, 1)
+			for _, second := range again {
+				require.Equal(t, result.Title, second.Title)
+				assert.True(t, second.passed(), "%s: %v", id, second)
 			}
 		}
-		t.Logf("%d of %d cases pass directly", passed, len(direct))
-		assert.Greater(t, passed, len(direct)*3/4, "too few cases pass directly for the comparison to mean much")
-		assert.NotContains(t, proxy.Output(), `"problem":"panic"`)
-	})
+	}
+	t.Logf("%d of %d cases pass directly", passed, len(direct))
+	assert.Greater(t, passed, len(direct)*3/4, "too few cases pass directly for the comparison to mean much")
+	assert.NotContains(t, proxy.Output(), `"problem":"panic"`)
 }
 
 // installH2spec builds it from source, since neither Debian nor conda-forge has it.
@@ -84,8 +89,9 @@ func (c h2specCase) passed() bool {
 // startH2spec returns a function that waits for the cases, and gives them by the names that select them.
 func startH2spec(t *testing.T, program, address string, arguments ...string) (await func() map[string]h2specCase) {
 	path := filepath.Join(t.TempDir(), "junit.xml")
+	host, port, _ := net.SplitHostPort(address)
 	process := testproc.Start(t, exec.Command(program,
-		append(arguments, "--strict", "--host", "127.0.0.1", "--port", testport.Port(address), "--junit-report", path)...))
+		append(arguments, "--strict", "--host", host, "--port", port, "--junit-report", path)...))
 	return func() map[string]h2specCase {
 		process.Wait()
 		text, err := os.ReadFile(path)
@@ -109,8 +115,9 @@ func startH2spec(t *testing.T, program, address string, arguments ...string) (aw
 	}
 }
 
-func serveGoHTTP2(t *testing.T) string {
-	listener := listen(t)
+func serveGoHTTP2(t *testing.T) string { return serveGoHTTP2On(t, listen(t)) }
+
+func serveGoHTTP2On(t *testing.T, listener net.Listener) string {
 	server := &http.Server{Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0)}
 	server.Protocols.SetUnencryptedHTTP2(true)
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

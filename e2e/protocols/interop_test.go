@@ -3,6 +3,7 @@ package protocols_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"syscall"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/interop"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
 
@@ -61,30 +63,34 @@ func TestTheGRPCInteropCasesPassThroughTheRelay(t *testing.T) {
 		"draining":           {flags: []string{"--grace", "300s", "--min-wait", "200s"}, draining: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			proxy := startSidecar(t, serveInterop(t, interop.NewTestServer()), setting.flags...)
-			conn := dialInterop(t, proxy.Listen)
-			ctx, cancel := context.WithTimeout(t.Context(), testproc.Timeout)
-			defer cancel()
-			if setting.draining {
-				interopCases["empty_unary"](ctx, conn)
-				proxy.Signal(syscall.SIGTERM)
-				proxy.AwaitPhase("draining")
-			}
-			for name, run := range interopCases {
-				assert.NotPanics(t, func() { run(ctx, conn) }, name)
-			}
-			assert.NotContains(t, proxy.Output(), `"problem"`)
+			proxy := startSidecar(t, serveInterop(t, listen(t), interop.NewTestServer()), setting.flags...)
+			runInteropCases(t, proxy, setting.draining)
 		})
 	}
 }
 
+func runInteropCases(t *testing.T, proxy *local.Proxy, draining bool) {
+	conn := dialInterop(t, proxy.Listen)
+	ctx, cancel := context.WithTimeout(t.Context(), testproc.Timeout)
+	defer cancel()
+	if draining {
+		interopCases["empty_unary"](ctx, conn)
+		proxy.Signal(syscall.SIGTERM)
+		proxy.AwaitPhase("draining")
+	}
+	for name, run := range interopCases {
+		assert.NotPanics(t, func() { run(ctx, conn) }, name)
+	}
+	assert.NotContains(t, proxy.Output(), `"problem"`)
+}
+
 func TestAnInteropCaseFailsAgainstAServerThatCannotAnswerIt(t *testing.T) {
-	conn := dialInterop(t, serveInterop(t, testpb.UnimplementedTestServiceServer{}))
+	conn := dialInterop(t, serveInterop(t, listen(t), testpb.UnimplementedTestServiceServer{}))
 	assert.Panics(t, func() { interopCases["large_unary"](t.Context(), conn) })
 }
 
-func serveInterop(t *testing.T, service testpb.TestServiceServer) (address string) {
-	listener, server := listen(t), grpc.NewServer()
+func serveInterop(t *testing.T, listener net.Listener, service testpb.TestServiceServer) (address string) {
+	server := grpc.NewServer()
 	testpb.RegisterTestServiceServer(server, service)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)

@@ -93,8 +93,8 @@ func socketVisit(ctx context.Context, pod fleet.Endpoint) error {
 }
 
 func TestConnectionChurnLeavesGoroutinesDescriptorsAndMemoryFlat(t *testing.T) {
-	pod := fleet.StartPod(t, fleet.Run, local.Config{Flags: []string{"--liveness", "/healthz"}})
-	read := func(name string) float64 { return metric(t, pod.Proxy, name) }
+	pod := startPod(t, fleet.Run, local.Config{Flags: []string{"--liveness", "/healthz"}})
+	read := func(name string) float64 { return pod.Proxy.Metric(name) }
 	var goroutines, descriptors, memory []float64
 	for round := range churnRounds {
 		require.NoError(t, churn(t.Context(), pod.Endpoint, round))

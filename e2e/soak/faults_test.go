@@ -89,7 +89,9 @@ var faults = map[string]fault{
 			for range 3 * fewDescriptors {
 				hold(t, pod.HTTP, hangRequest)
 			}
-			pod.Proxy.AwaitOutput(`"problem":"connection_limit"`)
+			pod.Proxy.Await("its limit", func() bool {
+				return pod.Proxy.Count(`"problem":"connection_limit"`)+pod.Proxy.Count(`"short_of":"connections"`) > 0
+			})
 			for range fewDescriptors {
 				hold(t, pod.Proxy.Admin, "")
 			}

@@ -62,7 +62,7 @@ func (f fault) suffer(t *testing.T, form fleet.Form) {
 	if f.launcher != nil {
 		config.Launcher = f.launcher(t, terminationLog)
 	}
-	pod, next := fleet.StartPod(t, form, config), fleet.StartPod(t, fleet.Bare, local.Config{})
+	pod, next := startPod(t, form, config), startPod(t, fleet.Bare, local.Config{})
 	router, others := fleet.NewRouter(pod.Endpoint), fleet.NewLoad(t)
 	if f.sparesOthers {
 		others.Add(fleet.HTTP1(t, router), 1, callPeriod)

@@ -3,16 +3,14 @@ package soak_test
 
 import (
 	"flag"
+	"log"
 	"math/rand/v2"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
+	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
 )
 
 var (
@@ -21,12 +19,24 @@ var (
 	lanes        = flag.Int("lanes", 12, "rollouts that run at the same time")
 	churnTime    = flag.Duration("churn", 10*time.Minute, "length of the connection churn")
 	connections  = flag.Int("connections", 5000, "connections in the large drain, and in each flood of heads")
-	parentCgroup = flag.String("cgroup", "", "folder of the cgroup in which to make one with a memory limit (default: the test's own)")
+	capture      = flag.Bool("capture", false, "capture the pods' ports, each pod in a network of its own; needs root")
 )
 
 func TestMain(m *testing.M) {
 	fleet.ServeIfApp()
+	if flag.Parse(); *capture {
+		if err := testnet.Isolate(); err != nil {
+			log.Fatal(err)
+		}
+	}
 	m.Run()
+}
+
+func startPod(t *testing.T, form fleet.Form, config local.Config) *fleet.Pod {
+	if *capture {
+		config.Network = testnet.Join(t)
+	}
+	return fleet.StartPod(t, form, config)
 }
 
 // random gives each part of a test its own sequence, so that it can be run again alone.
@@ -34,18 +44,6 @@ func random(part int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(par
 
 func between(r *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(r.Int64N(int64(most-least)))
-}
-
-// metric reads one sample, named without its prefix and with its labels.
-func metric(t *testing.T, proxy *local.Proxy, name string) float64 {
-	t.Helper()
-	_, text := proxy.Get("/metrics")
-	_, rest, found := strings.Cut(text, "\nshutdownproxy_"+name+" ")
-	require.True(t, found, "no %s in: %.200s", name, text)
-	number, _, _ := strings.Cut(rest, "\n")
-	value, err := strconv.ParseFloat(number, 64)
-	require.NoError(t, err)
-	return value
 }
 
 func megabytes(bytes float64) float64 { return bytes / (1 << 20) }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cgroup"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 )
@@ -26,6 +27,8 @@ const (
 	// Far less than the 60 s after which any unfinished head is refused.
 	refusalTime  = 10 * time.Second
 	floodWriters = 16
+	// Under capture the app gets the heads, and holds them all.
+	mostForTheApp = 300 << 20
 )
 
 // flood is what each of many connections sends, before it stays open.
@@ -68,34 +71,41 @@ func answeredInHTTP2(conn net.Conn) bool { return readHTTP2Response(conn) == nil
 func TestFloodsOfHeadsAreRefusedQuicklyWithin64MB(t *testing.T) {
 	for name, f := range floods() {
 		t.Run(name, func(t *testing.T) {
-			cgroup := newMemoryCgroup(t, memoryLimit)
-			pod := fleet.StartPod(t, fleet.Sidecar, local.Config{Launcher: cgroup.launcher()})
+			group := cgroup.LimitMemory(t, memoryLimit)
+			pod := startPod(t, fleet.Sidecar, local.Config{Launcher: group.Launcher()})
 			others := fleet.NewLoad(t)
 			others.Add(fleet.HTTP1Once(t, fleet.NewRouter(pod.Endpoint)), 1, callPeriod)
 			others.AwaitAnswer(pod)
 
 			answers, mayWait := f.pour(t, pod.HTTP), 0
+			if *capture {
+				// It is the app that answers them, or waits for their ends.
+				others.Audit(pod).AssertLossless(t)
+				require.Zero(t, group.OOMKills(), "OOM kills")
+				t.Logf("the cgroup's peak was %.0f MB, with %.0f overloads", megabytes(group.Peak()), pod.Proxy.Metric("overloads_total"))
+				return
+			}
 			if f.mayWait {
 				mayWait = headBudget / len(f.text)
 			}
-			require.Zero(t, cgroup.oomKills(), "OOM kills")
+			require.Zero(t, group.OOMKills(), "OOM kills")
 			assert.Eventually(t, func() bool { return int(answers.proper.Load()) >= *connections-mayWait }, refusalTime, 20*time.Millisecond,
 				"all but %d should have been answered", mayWait)
 			assert.Zero(t, answers.improper.Load(), "connections that ended without a proper answer")
 			others.Audit(pod).AssertLossless(t)
-			require.Zero(t, cgroup.oomKills(), "OOM kills")
+			require.Zero(t, group.OOMKills(), "OOM kills")
 			t.Logf("%d of %d answered; the cgroup's peak was %.0f MB, and %.0f MB are resident", answers.proper.Load(), *connections,
-				megabytes(cgroup.peak()), megabytes(metric(t, pod.Proxy, "process_resident_memory_bytes")))
+				megabytes(group.Peak()), megabytes(pod.Proxy.Metric("process_resident_memory_bytes")))
 		})
 	}
 }
 
 func TestWithoutShutdownproxyTheSameLimitAndFloodKillAGoServer(t *testing.T) {
-	cgroup := newMemoryCgroup(t, memoryLimit)
-	pod := fleet.StartPod(t, fleet.Bare, local.Config{Launcher: cgroup.launcher()})
+	group := cgroup.LimitMemory(t, memoryLimit)
+	pod := startPod(t, fleet.Bare, local.Config{Launcher: group.Launcher()})
 	floods()["unfinished heads of 900 KB"].pour(t, pod.HTTP)
 	pod.Wait()
-	assert.Positive(t, cgroup.oomKills())
+	assert.Positive(t, group.OOMKills())
 }
 
 type floodAnswers struct{ proper, improper atomic.Int32 }
@@ -107,7 +117,11 @@ func (f flood) pour(t *testing.T, address string) *floodAnswers {
 	t.Cleanup(readers.Wait)
 	var writers errgroup.Group
 	writers.SetLimit(floodWriters)
-	for range *connections {
+	count := *connections
+	if *capture {
+		count = min(count, mostForTheApp/len(f.text))
+	}
+	for range count {
 		writers.Go(func() error {
 			conn, err := send(address, "")
 			if err != nil {

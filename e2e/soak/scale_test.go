@@ -38,14 +38,14 @@ func TestDrainingTenTimesTheConnectionsCostsAtMostTenTimesTheCPU(t *testing.T) {
 
 // measureDrain takes a sidecar, which can still be measured after its drain because it waits for its app.
 func measureDrain(t *testing.T, count int) (cpu, wall time.Duration) {
-	pod := fleet.StartPod(t, fleet.Sidecar, shortDrain)
+	pod := startPod(t, fleet.Sidecar, shortDrain)
 	var clients sync.WaitGroup
 	kinds := []func(*testing.T, string) (awaitEnd func() error){idleHTTP1, idleHTTP2, idleSocket}
 	for i := range count {
 		awaitEnd := kinds[i%len(kinds)](t, pod.HTTP)
 		clients.Go(func() { assert.NoError(t, awaitEnd()) })
 	}
-	require.InDelta(t, count, metric(t, pod.Proxy, "connections"), 0)
+	require.InDelta(t, count, pod.Proxy.Metric("connections"), 0)
 
 	cpuBefore, began := cpuTime(t, pod.Proxy.PID()), time.Now()
 	var hooks sync.WaitGroup
@@ -54,7 +54,7 @@ func measureDrain(t *testing.T, count int) (cpu, wall time.Duration) {
 	}
 	hooks.Wait()
 	clients.Wait()
-	pod.Proxy.Await("the last connection to close", func() bool { return metric(t, pod.Proxy, "connections") == 0 })
+	pod.Proxy.Await("the last connection to close", func() bool { return pod.Proxy.Metric("connections") == 0 })
 	return cpuTime(t, pod.Proxy.PID()) - cpuBefore, time.Since(began)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cgroup"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/fleet"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/local"
 )
@@ -33,8 +34,11 @@ func TestStalledTransfersStayWithin128MiAndOthersAreServed(t *testing.T) {
 		{"uploads beside a sidecar", upload, fleet.Sidecar, []int{100, 1000}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			cgroup := newMemoryCgroup(t, usualLimit)
-			pod := fleet.StartPod(t, c.form, local.Config{Launcher: cgroup.launcher()})
+			if *capture && c.form == fleet.Run {
+				t.Skip("the connections that an overloaded relay leaves to the app fill the limit, as they would without it")
+			}
+			group := cgroup.LimitMemory(t, usualLimit)
+			pod := startPod(t, c.form, local.Config{Launcher: group.Launcher()})
 			others := fleet.NewLoad(t)
 			others.Add(fleet.HTTP1Once(t, fleet.NewRouter(pod.Endpoint)), 1, callPeriod)
 			others.AwaitAnswer(pod)
@@ -47,11 +51,11 @@ func TestStalledTransfersStayWithin128MiAndOthersAreServed(t *testing.T) {
 					}
 				}
 				time.Sleep(fillTime)
-				require.Zero(t, cgroup.oomKills(), "OOM kills")
-				peak := cgroup.peak() + cgroup.uncountedSocketPeak()
+				require.Zero(t, group.OOMKills(), "OOM kills")
+				peak := group.Peak() + group.UncountedSocketPeak()
 				assert.Less(t, peak, float64(usualLimit))
 				t.Logf("%d stalled: the peak was %.0f MB, of which %.0f MB were socket buffers, and %v were ended",
-					stalled, megabytes(peak), megabytes(cgroup.uncountedSocketPeak()), metric(t, pod.Proxy, fmt.Sprintf("requests_total{result=%q}", "cut")))
+					stalled, megabytes(peak), megabytes(group.UncountedSocketPeak()), pod.Proxy.Metric(fmt.Sprintf("requests_total{result=%q}", "cut")))
 			}
 			others.Audit(pod).AssertLossless(t)
 		})

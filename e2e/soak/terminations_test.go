@@ -100,7 +100,7 @@ func startRollout(t *testing.T, random *rand.Rand, forms ...fleet.Form) *rollout
 }
 
 func (r *rollout) startPod() *fleet.Pod {
-	r.pods = append(r.pods, fleet.StartPod(r.t, r.forms[r.random.IntN(len(r.forms))], shortDrain))
+	r.pods = append(r.pods, startPod(r.t, r.forms[r.random.IntN(len(r.forms))], shortDrain))
 	return r.pods[len(r.pods)-1]
 }
 

@@ -14,6 +14,8 @@ import (
 
 const insideVariable = "TESTNET_INSIDE"
 
+var logged = regexp.MustCompile(`\w+_test\.go:\d+: .*`)
+
 // Enter runs the calling test again in a new network namespace that has only loopback. It returns true there,
 // after running each of the given ip(8) commands, and false in the first process, once the other has passed.
 func Enter(t *testing.T, commands ...string) bool {
@@ -26,9 +28,9 @@ func Enter(t *testing.T, commands ...string) bool {
 		t.Skip("needs ip, from iproute2")
 	}
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	again := exec.Command(os.Args[0], "-test.v", "-test.timeout=2m", "-test.run="+pattern)
+	again := exec.Command(os.Args[0], append(os.Args[1:], "-test.v=true", "-test.count=1", "-test.testlogfile=", "-test.run="+pattern)...)
 	again.Env = append(os.Environ(), insideVariable+"="+t.Name())
-	again.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	again.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
 	if os.Getuid() != 0 {
 		again.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
 		again.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
@@ -39,6 +41,11 @@ func Enter(t *testing.T, commands ...string) bool {
 	}
 	require.NoError(t, err, "%s", output)
 	require.Contains(t, string(output), "--- PASS: "+t.Name())
+	if testing.Verbose() {
+		for _, line := range logged.FindAll(output, -1) {
+			t.Logf("%s", line)
+		}
+	}
 	return false
 }
 

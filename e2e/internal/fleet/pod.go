@@ -52,16 +52,19 @@ type Pod struct {
 	kubelet sync.WaitGroup
 }
 
-// StartPod returns once the pod is serving. The pod sets the config's Command and Upstream; a bare one uses only its Launcher.
+// StartPod returns once the pod is serving. The pod sets the config's Command and Upstream; a bare one uses only its Launcher and Network.
 func StartPod(t testing.TB, form Form, config local.Config) *Pod {
 	t.Helper()
-	behind := Endpoint{HTTP: testport.Address(t), GRPC: testport.Address(t)}
+	behind := Endpoint{HTTP: local.Address(t, config.Network), GRPC: local.Address(t, config.Network)}
 	p := &Pod{Name: "pod-" + testport.Port(behind.HTTP), Form: form, Endpoint: behind, t: t, ledger: filepath.Join(t.TempDir(), "ledger")}
 	// This runs after the processes have been killed, which ends any hook.
 	t.Cleanup(p.kubelet.Wait)
 	if command := appCommand(p.Name, p.ledger, behind); form == Run {
 		config.Command = command
 	} else {
+		if config.Network != nil {
+			command = slices.Concat(config.Network.Launcher(), command)
+		}
 		if form == Bare {
 			command = slices.Concat(config.Launcher, command)
 		}
@@ -72,7 +75,9 @@ func StartPod(t testing.TB, form Form, config local.Config) *Pod {
 		return p
 	}
 	second := []string{"--watch", testport.Port(behind.GRPC)}
-	if !config.Watch {
+	if config.Network != nil {
+		second, config.Ports = nil, []string{testport.Port(behind.GRPC)}
+	} else if !config.Watch {
 		p.GRPC = testport.Address(t)
 		second = []string{"--route", p.GRPC + "=" + behind.GRPC}
 	}
@@ -80,7 +85,9 @@ func StartPod(t testing.TB, form Form, config local.Config) *Pod {
 	p.Proxy = local.Start(t, config)
 	p.HTTP = p.Proxy.Listen
 	p.Proxy.Await("its ports", func() bool { return testproc.Accepts(p.HTTP) && testproc.Accepts(p.GRPC) })
-	p.Proxy.AwaitPhase("serving")
+	if p.Proxy.AwaitPhase("serving"); config.Network != nil && !config.NoRules {
+		p.Proxy.AwaitOutput(`"msg":"capturing"`)
+	}
 	return p
 }
 

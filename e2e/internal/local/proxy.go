@@ -15,12 +15,14 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
+	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
@@ -36,6 +38,11 @@ type Config struct {
 	Upstream string
 	// Watch has the app's port watched, and nothing relayed.
 	Watch bool
+	// Network, if set, is where shutdownproxy runs, with no capability, and captures Upstream's port and the further Ports.
+	// Upstream is then an address in that network. The rules are installed first, unless NoRules is set.
+	Network *testnet.Peer
+	Ports   []string
+	NoRules bool
 	// Flags come after those that set the ports, so they can override them.
 	Flags []string
 	// Dir is the working directory, and Env is added to the environment.
@@ -48,7 +55,7 @@ type Config struct {
 // Proxy is a running shutdownproxy.
 type Proxy struct {
 	*testproc.Process
-	// Listen, Upstream and Admin are loopback addresses.
+	// Listen, Upstream and Admin are on loopback, or in the config's Network.
 	Listen, Upstream, Admin string
 }
 
@@ -65,6 +72,15 @@ func Start(t testing.TB, config Config) *Proxy {
 		p.Listen, ports = p.Upstream, []string{"--watch", testport.Port(p.Upstream)}
 		config.Env = append(slices.Clone(config.Env), "PORT="+testport.Port(p.Upstream))
 	}
+	if config.Network != nil {
+		captured := strings.Join(append([]string{testport.Port(p.Upstream)}, config.Ports...), ",")
+		if !config.NoRules {
+			output, err := config.Network.Command(product.Binary(t), "capture", "--port", captured).CombinedOutput()
+			require.NoError(t, err, "%s", output)
+		}
+		p.Listen, p.Admin, ports = p.Upstream, Address(t, config.Network), []string{"--capture", captured}
+		config.Launcher = slices.Concat(config.Launcher, config.Network.Launcher(), WithoutCapabilities)
+	}
 	words := slices.Concat(config.Launcher, []string{
 		product.Binary(t), form, "--admin", p.Admin,
 		// The suite may itself be running in a pod, whose termination log is not ours to write.
@@ -74,6 +90,29 @@ func Start(t testing.TB, config Config) *Proxy {
 	cmd.Dir, cmd.Env = config.Dir, append(os.Environ(), config.Env...)
 	p.Process = testproc.Start(t, cmd)
 	return p
+}
+
+// WithoutCapabilities is the start of a command that is to have none.
+var WithoutCapabilities = []string{"setpriv", "--bounding-set", "-all", "--inh-caps", "-all", "--no-new-privs"}
+
+// Address returns a free address in a network, or on loopback if that is nil.
+func Address(t testing.TB, network *testnet.Peer) string {
+	if network == nil {
+		return testport.Address(t)
+	}
+	return network.Far[0].String() + ":" + testport.Port(testport.Address(t))
+}
+
+// Metric reads one sample, named without its prefix and with its labels.
+func (p *Proxy) Metric(name string) float64 {
+	p.T.Helper()
+	_, text := p.Get("/metrics")
+	_, rest, found := strings.Cut(text, "\nshutdownproxy_"+name+" ")
+	require.True(p.T, found, "no %s in: %.200s", name, text)
+	number, _, _ := strings.Cut(rest, "\n")
+	value, err := strconv.ParseFloat(number, 64)
+	require.NoError(p.T, err)
+	return value
 }
 
 // Get fetches a route of the admin port. The status is 0 if there was no answer.
@@ -87,6 +126,7 @@ type Status struct {
 	InFlight   int    `json:"in_flight"`
 	Streams    int    `json:"streams"`
 	WaitingFor string `json:"waiting_for"`
+	Capture    string `json:"capture"`
 }
 
 // Status is empty while the admin port does not answer.
@@ -141,6 +181,8 @@ type Report struct {
 	Observed          string `json:"observed"`
 	BypassConnections int    `json:"bypass_connections"`
 	PersistentClients int    `json:"persistent_clients"`
+	Capture           string `json:"capture"`
+	Overloads         int    `json:"overloads"`
 }
 
 // Report waits for the shutdown report.

@@ -34,9 +34,11 @@ const (
 // Config is what the routes answer from.
 type Config struct {
 	Live, Ready func() bool
-	Status      func() drain.Status
-	Metrics     http.Handler
-	Hooks       Hooks
+	// Stuck, if set, says whether this process needs a restart.
+	Stuck   func() bool
+	Status  func() drain.Status
+	Metrics http.Handler
+	Hooks   Hooks
 	// Kubelet, if set, is given the address of each client that says it is the kubelet.
 	Kubelet func(netip.Addr)
 	Log     *zap.Logger
@@ -106,7 +108,7 @@ func handlers(settings Config) map[string]http.Handler {
 	return map[string]http.Handler{
 		config.LivePath:      answer(settings.Live),
 		config.ReadyPath:     answer(settings.Ready),
-		config.PingPath:      answer(func() bool { return true }),
+		config.PingPath:      answer(func() bool { return settings.Stuck == nil || !settings.Stuck() }),
 		config.HookPath:      settings.Hooks.handler(settings.Hooks.ownHook, log),
 		config.AppHookPath:   settings.Hooks.handler(settings.Hooks.appHook, log),
 		config.HoldPath:      settings.Hooks.handler(settings.Hooks.holdHook, log),

@@ -52,7 +52,7 @@ type agent struct {
 	log       *zap.Logger
 	adminPort net.Listener
 	relay     *proxy.Relay
-	rules     *rules
+	captured  *captured
 	traffic   interface {
 		drain.Traffic
 		Run(context.Context)
@@ -128,7 +128,7 @@ func (a *agent) openTraffic() (err error) {
 	}
 	settings := proxy.Config{
 		Capture: a.Capture, UpstreamIdle: a.UpstreamIdle, ForwardedFor: a.ForwardedFor, ProxyProtocol: a.ProxyProtocol, UnreadyDelay: a.Timing.UnreadyDelay, Quiet: a.Timing.Quiet,
-		EnvoyHealthHeader: a.EnvoyHealthHeader, Source: relaySources[a.Source], Dialled: a.own.Dialled, OnActivity: a.wake, Log: a.log,
+		EnvoyHealthHeader: a.EnvoyHealthHeader, Source: relaySources[a.Source], Dialled: a.own.DialledAs, OnActivity: a.wake, Log: a.log,
 	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		settings.MemoryLimit, settings.AppSharesMemory = int(min(limit, math.MaxInt)), !a.Sidecar
@@ -154,9 +154,11 @@ func (a *agent) openTraffic() (err error) {
 	case err != nil:
 		return explainPort(err, "--listen or --route")
 	case len(a.Capture) > 0:
-		a.rules = &rules{ports: a.Capture, relay: a.relay, log: a.log}
+		a.captured = &captured{Relay: a.relay, ports: a.Capture, log: a.log, started: time.Now()}
+		a.traffic = a.captured
+	default:
+		a.traffic = a.relay
 	}
-	a.traffic = a.relay
 	return nil
 }
 
@@ -191,7 +193,7 @@ func (a *agent) supervise(app app) {
 	}
 	a.lifecycle = drain.New(settings)
 	a.metrics = metrics.New(metrics.Sources{
-		Version: a.version, Budget: a.Budget, Status: a.lifecycle.Status, Live: a.live, Ready: a.ready, Relay: a.relay,
+		Version: a.version, Budget: a.Budget, Status: a.status, Live: a.live, Ready: a.ready, Relay: a.relay,
 	})
 }
 
@@ -208,16 +210,13 @@ func podName() string {
 func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int, error) {
 	a.logStart()
 	routes := admin.Config{
-		Live: a.live, Ready: a.ready, Status: a.lifecycle.Status, Metrics: a.metrics.Handler(), Log: a.log,
+		Live: a.live, Ready: a.ready, Stuck: a.stuck, Status: a.status, Metrics: a.metrics.Handler(), Log: a.log,
 		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook, Holds: admin.NewHolds()}, Kubelet: a.noteKubelet,
 	}
 	if a.Sidecar {
 		routes.Hooks.Terminate, routes.Hooks.ExpectSignal = a.lifecycle.Terminate, a.lifecycle.ExpectSignal
 	}
 	tasks = append(tasks, a.monitor.Run)
-	if a.rules != nil {
-		tasks = append(tasks, a.rules.run)
-	}
 
 	// A failure begins a shutdown, which needs the other tasks, so only the lifecycle's end cancels them.
 	ctx, cancel := context.WithCancel(ctx)

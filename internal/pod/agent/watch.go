@@ -48,6 +48,9 @@ func (a *agent) watchedTraffic() (traffic drain.Traffic) {
 	for _, port := range slices.Concat(a.Capture, a.Watch) {
 		asked.Ports = append(asked.Ports, uint16(port))
 	}
+	if len(a.Watch) == 0 {
+		asked.Captured = func() bool { return a.captured.rules() == drain.CaptureInstalled }
+	}
 	if len(asked.Ports) > 0 {
 		a.watch = add(asked)
 	}

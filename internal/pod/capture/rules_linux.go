@@ -149,10 +149,11 @@ func useTimeouts() step {
 
 // timeoutPolicy is for all of the pod's TCP connections, since it is these rules that have them tracked. The kernel
 // keeps a closed connection's entry for two minutes, which would fill its table at 1,100 relayed connections a second,
-// and a full table drops new ones. It forgets a half-closed connection after a minute or two, which would break a slow
-// answer to a client that has finished sending. kube-proxy raises that to an hour too.
+// and a full table drops new ones. Ten seconds still let its last packets be sent again several times.
+// The kernel forgets a half-closed connection after a minute or two, which would break a slow answer to a client that
+// has finished sending. kube-proxy raises that to an hour too.
 func (r ruleset) timeoutPolicy() *expr.CtTimeout {
-	const closed, halfClosed, established = 2, 60 * 60, 5 * 24 * 60 * 60
+	const closed, halfClosed, established = 10, 60 * 60, 5 * 24 * 60 * 60
 	return &expr.CtTimeout{L3Proto: uint16(r.id), L4Proto: unix.IPPROTO_TCP, Policy: expr.CtStatePolicyTimeout{
 		expr.CtStateTCPESTABLISHED: established,
 		expr.CtStateTCPFINWAIT:     halfClosed, expr.CtStateTCPCLOSEWAIT: halfClosed,

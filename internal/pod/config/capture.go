@@ -7,13 +7,6 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/proxy/layout"
 )
 
-// Under --capture the relay listens on CaptureSwitchPort, and on one port from FirstRelayPort up for each captured port.
-const (
-	CaptureSwitchPort = layout.SwitchPort
-	FirstRelayPort    = layout.FirstRelayPort
-	MaxCapturedPorts  = layout.MaxPorts
-)
-
 func (p *Plan) checkCapture() {
 	if len(p.Capture) == 0 {
 		return

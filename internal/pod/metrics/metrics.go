@@ -98,6 +98,10 @@ func (s Sources) collect(out chan<- prometheus.Metric) {
 	probe(oneIf(s.Live()), "liveness")
 	probe(oneIf(s.Ready()), "readiness")
 	if s.Relay != nil {
+		rules := family(out, gauge, "capture", "1 for the present state of the capture rules. Both are 0 without --capture.", "state")
+		for _, each := range []drain.Capture{drain.CaptureInstalled, drain.CaptureMissing} {
+			rules(oneIf(each == status.Capture), string(each))
+		}
 		collectRelay(out, s.Relay.Stats())
 	}
 }
@@ -113,6 +117,8 @@ func collectRelay(out chan<- prometheus.Metric, stats proxy.Stats) {
 	family(out, counter, "connections_accepted_total", "Connections accepted on the traffic ports.")(float64(stats.Accepted))
 	family(out, gauge, "connections", "Open client connections.")(float64(stats.Connections))
 	family(out, gauge, "buffered_bytes", "Memory that holds unfinished heads, and data for slow peers.")(float64(stats.BufferedBytes))
+	family(out, gauge, "overloaded", "1 while a capturing relay leaves new connections to the app, for lack of resources.")(oneIf(stats.Overloaded))
+	family(out, counter, "overloads_total", "Times that a capturing relay has become overloaded.")(float64(stats.Overloads))
 	problems := family(out, counter, "problems_total", "Faults that the relay met, by kind.", "problem")
 	for name, count := range stats.Problems {
 		problems(float64(count), name)

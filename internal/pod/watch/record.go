@@ -122,7 +122,8 @@ func (w *Watch) Counters() drain.Counters {
 		}
 	}
 	counters := drain.Counters{Unsure: r.unsure, LateConnections: r.refusedInPod + r.resets - min(r.resets, r.ended)}
-	if w.config.Secondary && !r.traffic && r.cut == 0 {
+	relayed := w.config.Secondary || w.Presence() != drain.Unseen && w.config.Captured != nil && w.config.Captured()
+	if relayed && !r.traffic && r.cut == 0 {
 		// Probes that go straight to the app are no bypass.
 		return counters
 	}

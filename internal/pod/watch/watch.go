@@ -32,7 +32,9 @@ type Config struct {
 	Secondary bool
 	// Relay has the ports to which clients are routed, if they are not Ports.
 	Relay []uint16
-	Own   *Own
+	// Captured, if set, says whether the capture rules send the ports' connections to a relay.
+	Captured func() bool
+	Own      *Own
 	// Quiet is --quiet, if it was given.
 	Quiet *time.Duration
 	Log   *zap.Logger

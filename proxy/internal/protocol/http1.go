@@ -67,7 +67,10 @@ func (h *http1) fromClient(p []byte) (taken int) {
 func (h *http1) forwardBody(p []byte) int {
 	n, err := h.requestBody.Skip(p)
 	h.app.Pass(p[:n])
-	if err != nil {
+	switch {
+	case err == nil && h.requestBody.Done() && h.first == nil:
+		h.becomeIdle()
+	case err != nil && !h.passOn():
 		h.malformed(h.client, err)
 		if h.queued == 1 && !h.responding {
 			h.answer(http.StatusBadRequest, h.first.ToHEAD)
@@ -76,8 +79,6 @@ func (h *http1) forwardBody(p []byte) int {
 			h.BreakOff()
 		}
 		h.link.DropApp(true)
-	} else if h.requestBody.Done() && h.first == nil {
-		h.becomeIdle()
 	}
 	return n
 }
@@ -144,10 +145,10 @@ func (h *http1) awaitHead(size int) int {
 func (h *http1) refuse(status int, toHEAD bool) int {
 	if h.first != nil {
 		h.client.Paused = true
-		return 0
+	} else if !h.passOn() {
+		h.answer(status, toHEAD)
+		h.Finish()
 	}
-	h.answer(status, toHEAD)
-	h.Finish()
 	return 0
 }
 
@@ -237,7 +238,9 @@ func (h *http1) shouldDropIdleApp() bool {
 }
 
 func (h *http1) ClientEnded() {
-	if h.first == nil {
+	if h.headBegan != 0 && h.passOn() {
+		h.Protocol.ClientEnded()
+	} else if h.first == nil {
 		h.Finish()
 	} else {
 		h.app.FinWanted = true

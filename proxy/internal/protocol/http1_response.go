@@ -147,11 +147,11 @@ func (h *http1) relayBody(p []byte) int {
 }
 
 func (h *http1) afterBody(err error) {
-	if err != nil {
+	if err == nil && h.responseBody.Done() {
+		h.endResponse()
+	} else if err != nil && !h.passOn() {
 		h.malformed(h.app, err)
 		h.BreakOff()
-	} else if h.responseBody.Done() {
-		h.endResponse()
 	}
 }
 

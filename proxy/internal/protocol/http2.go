@@ -77,7 +77,7 @@ func (h *http2) fromClient(p []byte) (taken int) {
 			break
 		}
 		if n == 0 {
-			if size := len(p) - taken; size > smallPiece && !h.mayHold(size) {
+			if size := len(p) - taken; size > smallPiece && !h.mayHold(size) && !h.passOn() {
 				h.goAway(h2.NoError)
 			}
 			h.pieceBegan = cmp.Or(h.pieceBegan, h.Now)
@@ -125,8 +125,12 @@ func (h *http2) openRequest() *ledger.Request {
 
 func (h *http2) openStream(block []byte) {
 	if len(h.streams) >= maxOpenStreams {
-		h.Ledger.Add(ledger.Cut, 1)
-		h.fail(h.client, errOpenStreams)
+		if h.passOn() {
+			h.app.Pass(block)
+		} else {
+			h.Ledger.Add(ledger.Cut, 1)
+			h.fail(h.client, errOpenStreams)
+		}
 		return
 	}
 	// The app ignores a stream above its GOAWAY, and the client knows that.

@@ -65,8 +65,10 @@ func (h *http2) speak(frames []byte) {
 
 func (h *http2) Tick() {
 	if h.pieceBegan != 0 && h.app.Queued() == 0 && h.Reached(h.pieceBegan+headTimeout) {
-		h.link.Warn(HeadTimeout, nil)
-		h.goAway(h2.ProtocolError)
+		if !h.passOn() {
+			h.link.Warn(HeadTimeout, nil)
+			h.goAway(h2.ProtocolError)
+		}
 		return
 	}
 	if h.Mode.Cutting && h.onlyEndlessLeft() {
@@ -232,6 +234,8 @@ func (h *http2) appGoesAway(piece []byte) {
 }
 
 func (h *http2) fail(from *loop.SocketState, err error) {
-	h.malformed(from, err)
-	h.goAway(h2.ProtocolError)
+	if !h.passOn() {
+		h.malformed(from, err)
+		h.goAway(h2.ProtocolError)
+	}
 }

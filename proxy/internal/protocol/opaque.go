@@ -33,6 +33,17 @@ func (c *Conn) tunnel() {
 	c.takeOver(o)
 }
 
+// passOn is for bytes that the relay cannot follow, or has no room for. Under capture it is the app that judges them,
+// so the connection goes on as an opaque one. passOn says whether it did.
+func (c *Conn) passOn() bool {
+	if c.Options.Transparent {
+		c.link.NeedApp(false)
+		c.app.Unpause()
+		c.tunnel()
+	}
+	return c.Options.Transparent
+}
+
 func (c *Conn) newOpaque() *opaque {
 	return &opaque{duplex: c.newDuplex(), turns: drain.OpaqueConn{Opened: c.Running()}}
 }

@@ -49,7 +49,7 @@ func (s *sniffer) fromClient(p []byte) int {
 		s.searched = len(p)
 		s.awaitMore(p)
 	default:
-		if s.Memory.Hold(&s.Preamble, p[:n]); s.appIsDialled() {
+		if s.Memory.Hold(&s.Preamble, p[:n]); s.Options.Transparent {
 			s.app.Pass(p[:n])
 		}
 		s.pastPreamble, s.searched, s.began = true, 0, 0
@@ -60,9 +60,6 @@ func (s *sniffer) fromClient(p []byte) int {
 	}
 	return 0
 }
-
-// appIsDialled says whether the app was asked for before the client had spoken.
-func (s *sniffer) appIsDialled() bool { return s.Options.Transparent }
 
 // fromApp is for a server that speaks first. An HTTP/2 server may, since its SETTINGS need not wait for the client.
 func (s *sniffer) fromApp(p []byte) int {
@@ -76,7 +73,7 @@ func (s *sniffer) fromApp(p []byte) int {
 }
 
 func (s *sniffer) AppEnded(reset bool) {
-	if s.likelyHTTP {
+	if s.likelyHTTP && !s.Options.Transparent {
 		s.end(reset)
 		return
 	}
@@ -181,7 +178,7 @@ func (s *sniffer) Tick() {
 }
 
 func (s *sniffer) ClientEnded() {
-	if s.searched == 0 && !s.appIsDialled() {
+	if s.searched == 0 && !s.Options.Transparent {
 		s.Finish()
 		return
 	}

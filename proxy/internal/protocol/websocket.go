@@ -33,7 +33,7 @@ func (w *websocket) fromApp(p []byte) int {
 func (w *websocket) relayFrames(from, to *loop.SocketState, frames *ws.Reader, p []byte) (taken int) {
 	for taken < len(p) && w.Protocol == w {
 		n, err := frames.Next(p[taken:])
-		if err != nil {
+		if err != nil && !w.passOn() {
 			w.malformed(from, err)
 			w.Finish()
 		}

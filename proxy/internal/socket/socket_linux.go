@@ -52,6 +52,9 @@ func (fd FD) prepare(how Dialling) {
 	}
 }
 
+// Unspare undoes [Dialling.Sparing].
+func (fd FD) Unspare() { fd.set(unix.IPPROTO_TCP, unix.TCP_LINGER2, 0) }
+
 // LimitUnsent bounds what waits in the kernel for a peer to make room, and not what is on its way.
 func (fd FD) LimitUnsent(wide bool) {
 	limit := leanUnsent
