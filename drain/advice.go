@@ -158,14 +158,13 @@ func (s *shutdown) watchAdvice(r *Report, counters Counters) advice {
 	case r.BypassConnections > 0 && !s.budget.knative:
 		return advicef(AdviceRelayBypassed, "%d connections reached the app's own port, where they cannot be asked to leave: "+
 			"unless they were scrapes, point their Service's targetPort at the relay.", r.BypassConnections)
+	case r.PersistentClients > 0 && r.Capture == CaptureMissing:
+		return advicef(AdviceUseRelay, "The capture rules were missing, so %d busy connections could not be asked to leave: "+
+			"install the node agent, or inject with --capture init.", r.PersistentClients)
 	// A graceful app closes such connections itself, and needs no relay.
 	case r.PersistentClients > 0 && r.RequestsCut > 0:
 		return advicef(AdviceUseRelay, "%d persistent connections were still bringing requests, and a watch cannot ask them to leave: "+
-			"if they are cleartext HTTP, use the relay, and otherwise have the app stop gracefully.", r.PersistentClients)
-	// A watch can seldom be certain of a loss on a kept connection, but the long drain is certain.
-	case r.PersistentClients > 0 && s.drained.unfinished != forNothing:
-		return advicef(AdviceUseRelay, "%d persistent connections from %s kept the drain going until its limit, and a watch cannot ask them to leave. "+
-			"The relay can if they are cleartext HTTP; otherwise lower --max-wait.", r.PersistentClients, s.drained.load.Peers)
+			"if they are cleartext HTTP, use --capture, and otherwise have the app stop gracefully.", r.PersistentClients)
 	default:
 		return advice{}
 	}

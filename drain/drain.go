@@ -98,12 +98,7 @@ type Load struct {
 	Peers string
 }
 
-func (l Load) lastOfAnyArrival() time.Time {
-	if l.LastOpaqueArrival.After(l.LastArrival) {
-		return l.LastOpaqueArrival
-	}
-	return l.LastArrival
-}
+func (l Load) lastOfAnyArrival() time.Time { return Later(l.LastArrival, l.LastOpaqueArrival) }
 
 // Observation is how much of the traffic could be seen.
 type Observation string

@@ -84,7 +84,7 @@ func (m *OpaqueMeter) Hear(c *OpaqueConn, at time.Time) (arrival bool) {
 	if !arrival || at.Sub(c.arrived) < arrivalSpacing {
 		return false
 	}
-	c.arrived, m.last = at, laterOf(m.last, at)
+	c.arrived, m.last = at, Later(m.last, at)
 	if m.last.Sub(m.recent[m.next]) < checksWindow {
 		m.lastFast = m.last
 	}
@@ -98,10 +98,14 @@ func (m *OpaqueMeter) LastArrival() time.Time { return m.last }
 // Fast says whether arrivals have lately come faster than probes and health checks could explain.
 func (m *OpaqueMeter) Fast(now time.Time) bool { return now.Sub(m.lastFast) < checksWindow }
 
-// MayBeTraffic says whether the latest arrivals were more than a container's own probes. They may still have
-// been health checks, so they do not hold a drain, but one that ends among them cannot be called clean.
-func (m *OpaqueMeter) MayBeTraffic(now time.Time) bool {
-	return now.Sub(m.recent[(m.next+mostChecks-mostProbes-1)%mostChecks]) < checksWindow
+// MayBeTraffic says whether there has lately been more than one arrival or, beside a relay, more than a container's own
+// probes. They may have been health checks, so they do not hold a drain, but one that ends among them cannot be called clean.
+func (m *OpaqueMeter) MayBeTraffic(now time.Time, besideRelay bool) bool {
+	excused := 1
+	if besideRelay {
+		excused = mostProbes
+	}
+	return now.Sub(m.recent[(m.next+mostChecks-excused-1)%mostChecks]) < checksWindow
 }
 
 // Arriving is for [Load.Arriving]. Without --quiet it is Fast. With it, any arrival asks for that
@@ -114,7 +118,7 @@ func (m *OpaqueMeter) Arriving(now time.Time) bool {
 }
 
 // thinSince is the time from which all that has arrived in this drain could be probes and health checks.
-func (m *OpaqueMeter) thinSince() time.Time { return laterOf(m.retired, m.lastFast) }
+func (m *OpaqueMeter) thinSince() time.Time { return Later(m.retired, m.lastFast) }
 
 // State classifies a connection.
 func (m *OpaqueMeter) State(c *OpaqueConn, now time.Time) OpaqueState {
@@ -125,7 +129,7 @@ func (m *OpaqueMeter) State(c *OpaqueConn, now time.Time) OpaqueState {
 		// It was a TCP check.
 		return OpaqueIdle
 	}
-	lastByte := laterOf(c.Opened, laterOf(c.ClientSpoke, c.AppSpoke))
+	lastByte := Later(c.Opened, Later(c.ClientSpoke, c.AppSpoke))
 	// Health checks on a kept connection never stop, so they must not start the wait again.
 	if c.couldBeCheck() && !m.retired.IsZero() && lastByte.After(m.thinSince()) {
 		lastByte = m.thinSince()
@@ -140,7 +144,8 @@ func (m *OpaqueMeter) State(c *OpaqueConn, now time.Time) OpaqueState {
 	return OpaqueIdle
 }
 
-func laterOf(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b
 	}

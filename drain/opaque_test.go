@@ -91,8 +91,9 @@ func TestOpaqueMeter_MayBeTraffic(t *testing.T) {
 	for step, want := range map[float64]bool{0.5: false, 0.25: true} {
 		var meter drain.OpaqueMeter
 		arriveEvery(&meter, step, 8)
-		assert.Equal(t, want, meter.MayBeTraffic(drainTime(8)))
-		assert.False(t, meter.MayBeTraffic(drainTime(10)))
+		assert.Equal(t, want, meter.MayBeTraffic(drainTime(8), true))
+		assert.True(t, meter.MayBeTraffic(drainTime(8), false))
+		assert.False(t, meter.MayBeTraffic(drainTime(10), false))
 	}
 }
 

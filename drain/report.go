@@ -129,7 +129,7 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 	switch {
 	case s.stall.evidence != nil:
 		return OutcomeStalled
-	case s.appStop.killed() || s.awaitsApp() || s.waitingFor == forRequests && counters.Cut == 0:
+	case s.appStop.killed() || s.awaitsApp() || s.waitingFor == forRequests:
 		return OutcomeDeadline
 	case s.drained.appLeftEarly && !s.pod.appReported && !s.appIsUnheld():
 		return OutcomeAppExited

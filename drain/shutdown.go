@@ -151,7 +151,6 @@ func (s *shutdown) finish() {
 		// The exit is about to break them off. Doing so first shows whether their clients were still there.
 		s.pod.traffic.Cut()
 	}
-	s.waitingFor = forNothing
 	s.releaseHooks()
 	counters := s.counters()
 	missed := s.missedAppHook(counters)
@@ -160,6 +159,7 @@ func (s *shutdown) finish() {
 			"unless only the sidecar is restarting, give the app's container a preStop hook on /prestop/app")
 	}
 	s.report(counters, missed)
+	s.waitingFor = forNothing
 }
 
 func (s *shutdown) elapsed() time.Duration { return s.pod.now.Sub(s.began) }

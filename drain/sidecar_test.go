@@ -293,6 +293,16 @@ func TestAnAppWithoutAHookThatCutARequestAsItWentIsWarnedOf(t *testing.T) {
 	})
 }
 
+func TestAnAppThatHasClosedItsPortButStillHoldsARequestAtTheDeadlineHasNotGone(t *testing.T) {
+	inWorld(t, grace30, sidecar, func(w *world) {
+		w.set(func() { w.app.Killable, w.load.InFlight = false, 1 })
+		w.hook(drain.TriggerHook)
+		w.hook(drain.TriggerAppHook)
+		w.after(25*second, func() { w.app.Presence = drain.Refusing })
+		assert.Equal(t, drain.OutcomeDeadline, w.finish().Outcome)
+	})
+}
+
 func TestAnAppThatReloadsOnItsSignalHasNotGone(t *testing.T) {
 	for name, c := range map[string]struct {
 		// signalAt is when the sidecar gets its own stop signal.

@@ -48,7 +48,9 @@ func (s *shutdown) endStreamsEarlyIfDue() {
 // endStreamsIfDue ends the streams that the app has left open, so that an app that waits for them can still clean up.
 func (s *shutdown) endStreamsIfDue() {
 	restartIsStuck := s.restarting() && s.appStop.signalled() && s.pod.now.Sub(s.appStop.signalledAt) >= restartStreamTimeout
-	if s.elapsed() >= s.budget.StreamEnd || restartIsStuck || s.leavesAppBehind() {
+	// Under an assumed grace period nobody knows that time is short, but queue-proxy leaves at a fixed time.
+	timeIsShort := s.elapsed() >= s.budget.StreamEnd && (!s.budget.GraceAssumed || s.budget.knative)
+	if timeIsShort || restartIsStuck || s.leavesAppBehind() {
 		s.endStreams()
 	}
 }
@@ -65,7 +67,6 @@ func (s *shutdown) endStreams() {
 }
 
 // cutEndlessIfDue breaks off the answers of unknown length, and the streams that could not be ended properly.
-// Under an assumed grace period nobody knows that time is short, so they go on.
 func (s *shutdown) cutEndlessIfDue() {
 	b := s.budget
 	due := b.Deadline - min(b.StopTimeout/2, cleanUpAfterStreams) + min(streamCutDelay, b.StopTimeout/8)

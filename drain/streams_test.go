@@ -41,13 +41,12 @@ func TestStreams_ThatTheAppLeavesOpenAreEndedShortlyBeforeTheKill(t *testing.T) 
 	}
 }
 
-func TestStreams_UnderAnAssumedGraceAreEndedButNothingIsBrokenOff(t *testing.T) {
+func TestStreams_UnderAnAssumedGraceAreLeftToTheApp(t *testing.T) {
 	inWorld(t, drain.Settings{}, drain.Config{}, func(w *world) {
 		w.set(func() { w.load.Streams, w.stopTakes = 1, time.Minute })
 		w.Terminate(drain.TriggerSignal)
 		w.finish()
-		w.expectOnce("end streams", 26500*time.Millisecond)
-		w.expectNone("cut endless")
+		w.expectNone("end streams", "cut endless")
 	})
 }
 

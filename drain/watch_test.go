@@ -51,10 +51,11 @@ func TestClientsThatAreStillBusyAtTheLimitGetAdviceOnlyIfItWouldHelp(t *testing.
 		outcome  drain.Outcome
 		code     string
 	}{
-		"new connections":                {0, drain.Counters{}, drain.OutcomeUnknown, "raise_grace"},
-		"kept ones, and a graceful app":  {0, drain.Counters{PersistentClients: 3}, drain.OutcomeUnknown, ""},
-		"kept ones, which lost requests": {0, drain.Counters{PersistentClients: 3, Cut: 2}, drain.OutcomeCut, "use_relay"},
-		"relayed TLS":                    {3, drain.Counters{}, drain.OutcomeUnknown, ""},
+		"new connections":                 {0, drain.Counters{}, drain.OutcomeUnknown, "raise_grace"},
+		"kept ones, and a graceful app":   {0, drain.Counters{PersistentClients: 3}, drain.OutcomeUnknown, ""},
+		"kept ones, which lost requests":  {0, drain.Counters{PersistentClients: 3, Cut: 2}, drain.OutcomeCut, "use_relay"},
+		"kept ones, and no capture rules": {0, drain.Counters{PersistentClients: 3, Capture: drain.CaptureMissing}, drain.OutcomeUnknown, "use_relay"},
+		"relayed TLS":                     {3, drain.Counters{}, drain.OutcomeUnknown, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, grace30, drain.Config{}, func(w *world) {

@@ -52,7 +52,7 @@ func (r *Relay) Close() {
 	r.loop.Control(func() {
 		r.shared.Mode.Closed = true
 		for _, port := range r.listeners {
-			port.close()
+			port.stopTaking()
 		}
 		r.eachLink(func(l *link) {
 			// A request that the kernel has already taken is served, not dropped.

@@ -38,6 +38,8 @@ type listener struct {
 	app   appPort
 	// captured is the listener's own port if the capture rules feed it, and otherwise zero.
 	captured uint16
+	// followsApp keeps the port open after a drain, until the app refuses a connection.
+	followsApp bool
 	// timer runs while accepting is paused.
 	timer loop.Timer
 }
@@ -98,13 +100,23 @@ func (p *listener) backlog() int {
 	return p.FD.Backlog()
 }
 
-// close takes what waits, as far as it can be served, and counts the rest, which closing resets.
-// A captured port stays open for the connections that are on their way to it, and the switch sends the rest to the app.
-func (p *listener) close() {
-	if p.captured != 0 {
+// stopTaking is for the end of a drain.
+func (p *listener) stopTaking() {
+	switch {
+	case p.captured != 0:
+		// The port stays open for the connections that are on their way to it, and the switch sends the rest to the app.
 		p.relay.capture.setSwitch()
-		return
+	case p.known.HasOpaque && p.listening():
+		// Thin opaque traffic does not hold a drain, and the app may go on serving it after its signal. So the port closes when the app's has.
+		p.followsApp = true
+	default:
+		p.close()
 	}
+}
+
+// close takes what waits, as far as it can be served, and counts the rest, which closing resets.
+func (p *listener) close() {
+	p.followsApp = false
 	if p.listening() {
 		p.accept(maxConnections)
 		p.relay.shared.Ledger.Add(ledger.Cut, p.backlog())

@@ -34,7 +34,6 @@ func TestServerErrorsAreNewUnlessTheAppWasAlreadyFailingLikeThat(t *testing.T) {
 		"an idle pod's first": {func(*rig) {}, func(r *rig) { r.answer(1, 500) }, 1, true},
 		"client errors":       {func(r *rig) { r.answer(5, 200) }, func(r *rig) { r.answer(5, 404) }, 0, false},
 		"it always failed":    {func(r *rig) { r.answer(5, 500) }, func(r *rig) { r.answer(20, 500) }, 20, false},
-		"it had begun to":     {func(r *rig) { r.answer(100, 200); r.answer(16, 500) }, func(r *rig) { r.answer(20, 500) }, 20, false},
 		"as often as before":  {func(r *rig) { r.answer(10, 200, 200, 500, 200) }, func(r *rig) { r.answer(10, 200, 500, 200) }, 10, false},
 		"much more often":     {func(r *rig) { r.answer(1, 502); r.answer(30, 200) }, func(r *rig) { r.answer(10, 502) }, 10, true},
 		"in another way":      {func(r *rig) { r.answer(10, 500) }, func(r *rig) { r.answer(3, 502) }, 3, true},
@@ -48,6 +47,23 @@ func TestServerErrorsAreNewUnlessTheAppWasAlreadyFailingLikeThat(t *testing.T) {
 			c.inDrain(r)
 			counters := r.Counters()
 			assert.Equal(t, []any{c.count, c.isNew, false}, []any{counters.ServerErrors, counters.NewServerErrors, counters.Unsure})
+		})
+	}
+}
+
+func TestServerErrorsThatMayHaveBegunWithTheShutdownLeaveTheOutcomeUnknown(t *testing.T) {
+	for name, before := range map[string]func(*rig){
+		"a backend stopped just before": func(r *rig) { r.answer(100, 200); r.answer(16, 502) },
+		"there was a stray one":         func(r *rig) { r.answer(1, 200, 502, 200) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, proxy.Config{})
+			before(r)
+			r.Age(time.Second)
+			r.Retire()
+			r.answer(4, 502)
+			counters := r.Counters()
+			assert.Equal(t, []bool{false, true}, []bool{counters.NewServerErrors, counters.Unsure})
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 	"github.com/shutdownproxy/shutdownproxy/proxy"
 )
 
@@ -104,6 +105,27 @@ func TestAnOpaqueConnectionIsNeverClosedByTheRelay(t *testing.T) {
 	app.Close()
 	client.expectEnd("")
 	assert.Zero(t, r.Load().Opaque)
+}
+
+func TestAPortWithOpaqueTrafficStaysOpenForAsLongAsTheAppsOwn(t *testing.T) {
+	r := newRig(t, proxy.Config{})
+	r.open("\x16")
+	address := r.dial().RemoteAddr().String()
+	r.release()
+	client, app := r.open("\x16")
+	app.tell(client, "\x16")
+
+	r.appPort.Close()
+	r.dial().send("\x16")
+	r.eventually("the port to close", func() bool { return !testproc.Accepts(address) })
+	client.tell(app, "\x17")
+}
+
+func TestAQuickOpaqueAnswerInThinTrafficIsNoSignOfLife(t *testing.T) {
+	r := newRig(t, proxy.Config{})
+	client, app := r.open("\x16")
+	app.tell(client, "\x16")
+	assert.Zero(t, r.Load().LastResponse)
 }
 
 func TestAnOpaqueConnectionHoldsTheDrainByWhoSpokeLast(t *testing.T) {

@@ -176,7 +176,9 @@ func (l *link) dialFailed(err error) {
 	l.app.Detach(false)
 	refused := errors.Is(err, unix.ECONNREFUSED)
 	if refused {
-		l.port.app.refused()
+		if l.port.app.refused(); l.port.followsApp {
+			l.port.close()
+		}
 	} else if isShortage(err) {
 		l.port.relay.capture.overload(shortOfConnections)
 	}

@@ -134,7 +134,9 @@ func TestWithNoRulesTheSidecarDrainsAsAWatchAndSaysSo(t *testing.T) {
 	assert.Equal(t, 1, count(sidecar, `capture{state="missing"}`))
 
 	router, load := fleet.NewRouter(pod.Endpoint), fleet.NewLoad(t)
-	load.Add(fleet.HTTP1Once(t, router), 2, callPeriod)
+	for range 2 {
+		load.Add(fleet.HTTP1Once(t, router), 1, callPeriod)
+	}
 	load.AwaitAnswer(pod)
 	pod.Terminate()
 	// Routing lags for longer than --min-wait, so only the watch can keep the app.

@@ -11,7 +11,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
 )
 
-func TestAWatchNamesClientsThatNeverLeaveAndAdvisesTheRelay(t *testing.T) {
+func TestAWatchCountsClientsThatNeverLeave(t *testing.T) {
 	t.Parallel()
 	for name, caller := range map[string]func(testing.TB, *fleet.Router) fleet.Caller{"HTTP1": fleet.HTTP1, "gRPC": fleet.GRPC} {
 		t.Run(name, func(t *testing.T) {
@@ -35,8 +35,6 @@ func TestAWatchNamesClientsThatNeverLeaveAndAdvisesTheRelay(t *testing.T) {
 			assert.LessOrEqual(t, audit.Failed, clients, audit.Causes)
 			assert.NotEqual(t, "clean", report.Outcome)
 			assert.Equal(t, clients, report.PersistentClients)
-			assert.Contains(t, report.Advice, "relay")
-			assert.Contains(t, report.Advice, "127.0.0.1")
 		})
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -39,8 +37,6 @@ type Config struct {
 	Status  func() drain.Status
 	Metrics http.Handler
 	Hooks   Hooks
-	// Kubelet, if set, is given the address of each client that says it is the kubelet.
-	Kubelet func(netip.Addr)
 	Log     *zap.Logger
 }
 
@@ -93,14 +89,7 @@ func routes(settings Config) http.Handler {
 	for path, handler := range handlers(settings) {
 		mux.Handle(path, handler)
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if program, _, _ := strings.Cut(r.UserAgent(), "/"); settings.Kubelet != nil && (program == "kube-probe" || program == "kube-lifecycle") {
-			if client, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-				settings.Kubelet(client.Addr())
-			}
-		}
-		mux.ServeHTTP(w, r)
-	})
+	return mux
 }
 
 func handlers(settings Config) map[string]http.Handler {

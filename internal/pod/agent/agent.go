@@ -104,7 +104,7 @@ func newAgent(c *config.Config, version string) (*agent, error) {
 	if a.adminPort, err = net.Listen("tcp", c.Admin.String()); err != nil {
 		return nil, explainPort(fmt.Errorf("cannot listen on %v: %w", c.Admin, errors.Unwrap(err)), "--admin")
 	}
-	a.allTraffic = a.watchedTraffic()
+	a.allTraffic = a.combineTraffic()
 	if len(unknown) > 0 {
 		a.log.Warn("ignoring variables that name no flag of this command", zap.Strings("variables", unknown))
 	}
@@ -211,7 +211,7 @@ func (a *agent) serve(ctx context.Context, tasks ...func(context.Context)) (int,
 	a.logStart()
 	routes := admin.Config{
 		Live: a.live, Ready: a.ready, Stuck: a.stuck, Status: a.status, Metrics: a.metrics.Handler(), Log: a.log,
-		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook, Holds: admin.NewHolds()}, Kubelet: a.noteKubelet,
+		Hooks: admin.Hooks{Token: a.HookToken, Count: a.metrics.CountHook, Holds: admin.NewHolds()},
 	}
 	if a.Sidecar {
 		routes.Hooks.Terminate, routes.Hooks.ExpectSignal = a.lifecycle.Terminate, a.lifecycle.ExpectSignal

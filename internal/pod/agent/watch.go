@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"net/netip"
 	"slices"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
@@ -19,8 +18,8 @@ type watches struct {
 	allTraffic drain.Traffic
 }
 
-// watchedTraffic puts the watches beside the relay or Envoy. It is nil if there is none of these.
-func (a *agent) watchedTraffic() (traffic drain.Traffic) {
+// combineTraffic puts the watches beside the relay or Envoy. It is nil if there is none of these.
+func (a *agent) combineTraffic() (traffic drain.Traffic) {
 	if a.traffic != nil {
 		traffic = a.traffic
 	}
@@ -68,8 +67,6 @@ func (a *agent) watchedPresence() func() drain.Presence {
 	}
 	return a.watch.Presence
 }
-
-func (w *watches) noteKubelet(netip.Addr) {}
 
 func (w *watches) stopWatches() {
 	for _, each := range []*watch.Watch{w.watch, w.bypass} {

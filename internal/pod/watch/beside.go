@@ -23,22 +23,15 @@ func (b beside) Load() drain.Load {
 	}
 	load.Peers = cmp.Or(watched.Peers, load.Peers)
 	load.Arriving, load.Receiving = load.Arriving || watched.Arriving, load.Receiving || watched.Receiving
-	load.LastOpaqueArrival = latest(load.LastOpaqueArrival, watched.LastOpaqueArrival)
-	load.LastConnection = latest(load.LastConnection, watched.LastConnection)
-	load.LastCompletion = latest(load.LastCompletion, watched.LastCompletion)
-	load.LastResponse = latest(load.LastResponse, watched.LastResponse)
+	load.LastOpaqueArrival = drain.Later(load.LastOpaqueArrival, watched.LastOpaqueArrival)
+	load.LastConnection = drain.Later(load.LastConnection, watched.LastConnection)
+	load.LastCompletion = drain.Later(load.LastCompletion, watched.LastCompletion)
+	load.LastResponse = drain.Later(load.LastResponse, watched.LastResponse)
 	load.InFlight += watched.InFlight
 	load.Streams += watched.Streams
 	load.Unclear += watched.Unclear
 	load.Undelivered += watched.Undelivered
 	return load
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 func (b beside) Counters() drain.Counters {

@@ -71,7 +71,7 @@ func (w *Watch) seeBytes(c *connection, info sockdiag.Info) {
 	if heard := w.now.Add(-info.SinceReceived); clientSpoke && w.meter.Hear(&c.OpaqueConn, heard) {
 		c.asked, c.arrivals = true, c.arrivals+1
 		if w.noteClient(c); first && w.meter.Fast(w.now) {
-			w.load.LastConnection = latest(w.load.LastConnection, heard)
+			w.load.LastConnection = drain.Later(w.load.LastConnection, heard)
 		}
 	} else if !c.ClientSpoke.IsZero() {
 		c.ClientSpoke = heard
@@ -82,10 +82,10 @@ func (w *Watch) seeBytes(c *connection, info sockdiag.Info) {
 	c.justAnswered = waited
 	// A quick answer in thin traffic may be to a probe, and a stream's bytes do not show that the app can still answer.
 	if slow := c.AppSpoke.Sub(c.ClientSpoke) >= drain.CheckTime; !c.isStream() && (slow || w.meter.Fast(w.now)) {
-		w.load.LastResponse = latest(w.load.LastResponse, c.AppSpoke)
+		w.load.LastResponse = drain.Later(w.load.LastResponse, c.AppSpoke)
 	}
 	if c.asked {
-		c.asked, w.load.LastCompletion = false, latest(w.load.LastCompletion, c.AppSpoke)
+		c.asked, w.load.LastCompletion = false, drain.Later(w.load.LastCompletion, c.AppSpoke)
 		w.total++
 	}
 }

@@ -37,7 +37,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 48, "how many seeded shutdowns to run")
+	seeds     = flag.Uint64("seeds", 144, "how many seeded shutdowns to run")
 	firstSeed = flag.Uint64("first-seed", 0, "the first of them")
 	lanes     = flag.Int("lanes", enoughSeeds, "how many of them run at once")
 )
@@ -45,6 +45,8 @@ var (
 const (
 	// Among this many, some lose requests and some are clean.
 	enoughSeeds = 24
+	// About one report in eight is exact. A floor of half that is one that chance does not reach.
+	exactOneIn = 16
 	// Each seed runs in a process and a network of its own, and leaves its result in the folder that this variable names.
 	resultsVariable = "WATCH_SEED_RESULTS"
 )
@@ -80,7 +82,7 @@ func TestNoReportIsCleanWhenAClientLostARequest(t *testing.T) {
 	fmt.Println("results:", results)
 	if len(files) >= enoughSeeds {
 		assert.Positive(t, results["lossy unknown"]+results["lossy cut"], "no seed lost anything, so nothing was tested")
-		assert.GreaterOrEqual(t, results["lossless clean"]+results["lossy cut"], len(files)/8, "never being exact is no way to be true")
+		assert.GreaterOrEqual(t, results["lossless clean"]+results["lossy cut"], len(files)/exactOneIn, "never being exact is no way to be true")
 	}
 }
 

@@ -35,6 +35,10 @@ type record struct {
 
 func (w *Watch) released() bool { return w.drain != nil && w.drain.released }
 
+func (w *Watch) relayed() bool {
+	return w.config.Secondary || w.Presence() != drain.Unseen && w.config.Captured != nil && w.config.Captured()
+}
+
 func (w *Watch) doubtIf(doubt bool) {
 	if doubt && w.drain != nil {
 		w.drain.unsure = true
@@ -92,7 +96,7 @@ func (w *Watch) release() {
 	// If something in the pod stopped early, the answers since then may have been errors.
 	w.readPodListeners(0)
 	w.doubtIf(r.began.Sub(w.listeners.closed) < headStart && r.began.Sub(w.meter.LastArrival()) < headStart)
-	w.doubtIf(w.meter.MayBeTraffic(w.now) || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
+	w.doubtIf(w.meter.MayBeTraffic(w.now, w.relayed()) || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
 
 	// Clients in the pod have sockets here, which show their refusals.
 	routed := w.config.Relay
@@ -107,7 +111,7 @@ func (w *Watch) release() {
 // Counters implements [drain.Traffic]. Its counts of requests are estimates, and include probes.
 func (w *Watch) Counters() drain.Counters {
 	if w.Blind() && !w.config.Secondary {
-		return drain.Counters{Observed: drain.ObservedNothing, Unwatchable: w.blind}
+		return drain.Counters{Observed: drain.ObservedNothing, Unwatchable: w.blind, Unsure: true}
 	}
 	r := record{totalBefore: w.total}
 	if !w.Blind() && w.drain != nil {
@@ -122,8 +126,7 @@ func (w *Watch) Counters() drain.Counters {
 		}
 	}
 	counters := drain.Counters{Unsure: r.unsure, LateConnections: r.refusedInPod + r.resets - min(r.resets, r.ended)}
-	relayed := w.config.Secondary || w.Presence() != drain.Unseen && w.config.Captured != nil && w.config.Captured()
-	if relayed && !r.traffic && r.cut == 0 {
+	if w.relayed() && !r.traffic && r.cut == 0 {
 		// Probes that go straight to the app are no bypass.
 		return counters
 	}

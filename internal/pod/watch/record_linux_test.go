@@ -97,10 +97,10 @@ func TestCounters_ClaimOnlyWhatWasSeen(t *testing.T) {
 			r.until("its end", func(load drain.Load) bool { return !load.LastOpaqueArrival.IsZero() })
 		}},
 		"thin traffic is still arriving": {"unknown", func(r *rig) {
-			for range 8 {
+			for range 2 {
 				r.once(r.connect())
 			}
-			r.until("their ends", func(drain.Load) bool { return r.Counters().Served == 8 })
+			r.until("their ends", func(drain.Load) bool { return r.Counters().Served == 2 })
 			r.Close()
 		}},
 	} {

@@ -16,17 +16,15 @@ const (
 	errorMemory = time.Minute
 	// Counts are halved at this many responses, so that they describe recent traffic.
 	responseMemory = 1 << 14
-	// Another container can be stopped this long before our own trigger comes.
-	triggerLag = 100 * time.Millisecond
 )
 
 // serverErrors tells the errors that a shutdown has caused from those that the app gives anyway.
 type serverErrors struct {
 	// usual is frozen during a drain, when inDrain counts instead.
 	usual, inDrain errorCounts
-	// For each kind, recent has a bit for each of the last 16 responses, and began and last are the times of its present run of errors.
-	recent      [errorKinds]uint16
-	began, last [errorKinds]loop.Instant
+	// For each kind, recent has a bit for each of the last 16 responses, and last is the time of its latest error.
+	recent [errorKinds]uint16
+	last   [errorKinds]loop.Instant
 	// recentLength is how many responses recent describes so far.
 	recentLength int
 }
@@ -75,28 +73,30 @@ func (l *Ledger) ServerError(q *Request, status int) {
 		return
 	}
 	if e.last[kind] == 0 || now-e.last[kind] > errorMemory {
-		e.usual.errors[kind], e.began[kind] = 0, now
+		e.usual.errors[kind] = 0
 	}
 	e.usual.errors[kind]++
 	e.recent[kind], e.last[kind] = e.recent[kind]|1, now
 }
 
-// judge counts the errors of a drain. They are new if some kind is clearly more frequent than it was.
-// They are doubtful if they began only just before the drain, in an app that had been answering well.
+// judge counts the errors of a drain. They are new if some kind is clearly more frequent than it was. They are doubtful
+// if only the last few responses were as bad, since another container can be stopped before our own trigger comes.
 func (e *serverErrors) judge(drainBegan loop.Instant) (count uint64, isNew, doubtful bool) {
 	for kind, errors := range e.inDrain.errors {
-		if count += errors; errors == 0 {
-			continue
-		}
-		var rate float64
+		count += errors
+		var usualRate, recentRate float64
 		if e.last[kind] != 0 && drainBegan-e.last[kind] <= errorMemory {
-			// The last few responses show a failure that has begun lately, and the long count a rare one.
-			rate = max(float64(bits.OnesCount16(e.recent[kind]))/float64(max(1, e.recentLength)), float64(e.usual.errors[kind])/float64(max(1, e.usual.responses)))
-			doubtful = doubtful || drainBegan-e.began[kind] < triggerLag && e.usual.errors[kind] < e.usual.responses
+			usualRate = float64(e.usual.errors[kind]) / float64(max(1, e.usual.responses))
+			recentRate = float64(bits.OnesCount16(e.recent[kind])) / float64(max(1, e.recentLength))
 		}
-		// Chance adds up to three standard deviations to what is expected.
-		expected := rate * float64(e.inDrain.responses)
-		isNew = isNew || float64(errors) > expected+3*math.Sqrt(expected)
+		exceeds := func(rate float64) bool {
+			// Chance adds up to three standard deviations to what is expected.
+			expected := rate * float64(e.inDrain.responses)
+			return float64(errors) > expected+3*math.Sqrt(expected)
+		}
+		isNew = isNew || exceeds(max(usualRate, recentRate))
+		// Too few responses exceed no rate, so a drain of nothing but errors is doubted unless that was usual.
+		doubtful = doubtful || exceeds(usualRate) || errors > 0 && errors >= e.inDrain.responses && usualRate < 1
 	}
-	return count, isNew, doubtful
+	return count, isNew, doubtful && !isNew
 }

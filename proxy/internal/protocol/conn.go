@@ -50,7 +50,9 @@ type Mode struct {
 type Route struct {
 	// Opaque connections are not looked at.
 	Opaque bool
-	Probes []Probe
+	// HasOpaque is set by the port's first opaque connection.
+	HasOpaque bool
+	Probes    []Probe
 }
 
 // Shared is what all of a relay's connections have in common.

@@ -158,7 +158,7 @@ func (h *http1) forward(head *h1.Head, raw []byte, isProbe, toHEAD bool) {
 		h.link.DropApp(false)
 	}
 	var q *ledger.Request
-	if head.Closes && !isProbe && looksLikeCheck(raw) {
+	if !isProbe && looksLikeCheck(head, raw) {
 		// It may be a client's, so it is waited for. But it is an arrival only among more than health checks could explain.
 		q = h.Ledger.Open(false)
 		h.OpaqueMeter.Hear(new(drain.OpaqueConn), h.Running())

@@ -21,7 +21,7 @@ func (c *Conn) becomeOpaque() {
 }
 
 func (c *Conn) startOpaque() {
-	c.Protocol = c.newOpaque()
+	c.Protocol, c.route.HasOpaque = c.newOpaque(), true
 	c.link.NeedApp(false)
 }
 

@@ -2,9 +2,11 @@ package protocol
 
 import (
 	"bytes"
+	"regexp"
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
+	"github.com/shutdownproxy/shutdownproxy/proxy/internal/h1"
 )
 
 // Probe is a health check that comes in on a traffic port. The relay's own type describes it.
@@ -45,11 +47,20 @@ func classify[Text string | []byte](probes []Probe, method, target, userAgent Te
 	return isProbe, nil
 }
 
-// looksLikeCheck says whether a request's head is HTTP/1.0 and says nothing of its sender, as HAProxy's health checks do.
-func looksLikeCheck(head []byte) bool {
-	line, fields, _ := bytes.Cut(head, []byte("\r\n"))
+// looksLikeCheck says whether a request is like a health check that does not say so. HAProxy's is HTTP/1.0 with
+// nothing about its sender, and an exec probe's is curl or wget calling a path that is named for health.
+func looksLikeCheck(head *h1.Head, raw []byte) bool {
+	if startsWith(head.UserAgent, "curl/") || startsWith(head.UserAgent, "Wget") {
+		return string(head.Method) != "POST" && healthPath.Match(head.Target)
+	}
+	if !head.Closes {
+		return false
+	}
+	line, fields, _ := bytes.Cut(raw, []byte("\r\n"))
 	return bytes.HasSuffix(line, []byte(" HTTP/1.0")) && (string(fields) == "\r\n" || string(fields) == "content-length: 0\r\n\r\n")
 }
+
+var healthPath = regexp.MustCompile(`[/_](health(z|y|check)?|read(y|yz|iness)|a?live(z|ness)?|ping|status|up)/?$`)
 
 func startsWith[Text string | []byte](text Text, prefix string) bool {
 	return len(text) >= len(prefix) && string(text[:len(prefix)]) == prefix
