@@ -19,7 +19,7 @@ func TestCheckPrintsFileLineCauseAndRemedy(t *testing.T) {
 	const (
 		cause  = "Service/web sends traffic here, and nothing keeps a stopping pod serving until that traffic has moved"
 		rest   = `"notes": [], "protection": [{"object": "Deployment/web", "by": "none"}]`
-		remedy = "Run shutdownproxy inject on it, or at least give the app a preStop sleep."
+		remedy = "Run shutdownproxy inject on it, or at least give each container a preStop sleep."
 	)
 	assert.Equal(t, manifestOutcome{code: 1, stdout: "<stdin>:17: Deployment/web: " + cause + " [no-drain]\n    " + remedy + "\n1 mistake in 1 workload\n"},
 		runManifestCommand(sampleManifests, "check"))
@@ -29,7 +29,7 @@ func TestCheckPrintsFileLineCauseAndRemedy(t *testing.T) {
 	assert.JSONEq(t, fmt.Sprintf(`{"workloads": 1, `+rest+`, "findings": [
 		{"file": "<stdin>", "line": 17, "object": "Deployment/web", "rule": "no-drain", "cause": %q, "remedy": %q}]}`, cause, remedy), got.stdout)
 
-	got = runManifestCommand(sampleManifests, "check", "-o", "json", "--ignore", "no-drain")
+	got = runManifestCommand(sampleManifests, "check", "-o", "json", "--ignore", "no-drain,probe-bypass")
 	assert.Zero(t, got.code)
 	assert.JSONEq(t, `{"workloads": 1, `+rest+`, "findings": []}`, got.stdout)
 }
@@ -73,7 +73,7 @@ func TestCheckAndTheCommandsAgreeOnWhatStarts(t *testing.T) {
 }
 
 func TestWhatInjectWritesStarts(t *testing.T) {
-	for _, flags := range []string{"--form=sidecar", "--form=wrapper", "--balancer=nlb --app-port-env=PORT", "--port=none", "--drain=watch", "--drain=watch --form=wrapper", "--port=http -- --max-wait=3"} {
+	for _, flags := range []string{"", "--capture=init", "--supervise", "--drain=relay", "--form=sidecar", "--form=wrapper", "--balancer=nlb --app-port-env=PORT", "--port=none", "--drain=watch", "--drain=watch --form=wrapper", "--port=http -- --max-wait=3"} {
 		injected := runManifestCommand(sampleDeployment, append([]string{"inject", "--image=proxy:1"}, strings.Fields(flags)...)...)
 		type container struct{ Command, Args []string }
 		var deployment struct {

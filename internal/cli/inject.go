@@ -20,14 +20,14 @@ func newInjectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inject [-f FILE]... (--image IMAGE | --remove) [-- SHUTDOWNPROXY-FLAGS]",
 		Short: "Add shutdownproxy to manifests, or take it out again",
-		Long: `Print manifests with shutdownproxy added to each workload: a relay where that is safe, and
-otherwise a watch, with its hooks, probes and grace period. A preStop sleep is replaced.
+		Long: `Print manifests with shutdownproxy added to each workload: a sidecar that holds every container
+until the pod's traffic has drained. No port, probe or Service changes, and a plain preStop sleep is replaced.
 
-The result is safe to apply to a live service, and so is that of --remove. No Service or policy
-is changed; give them too, so that inject can see how traffic reaches the pods. Comments and
-layout stay as they are. Injecting again changes nothing but the image.
+The sidecar watches the pod's ports. With --capture init it relays them too, and so can ask
+keep-alive clients to move. Give the Services as well, so that inject can see how traffic reaches
+the pods. Comments and layout stay as they are. Injecting again changes nothing but the image.
 
-A workload that cannot be wired is left as it is, with a note. Annotations on a pod template,
+A workload that cannot be injected is left as it is, with a note. Annotations on a pod template,
 such as shutdownproxy/drain, win over these flags.
 
 Exit code: 0 if done, 1 if --strict, --drain relay or --remove met a workload that they refuse,
@@ -40,11 +40,15 @@ Exit code: 0 if done, 1 if --strict, --drain relay or --remove met a workload th
   # The chart's servers only; a fixed token keeps each rendering the same
   helm template ./chart | shutdownproxy inject --image $IMAGE --behind-service --hook-token $TOKEN
 
-  # A relay where the targetPort is a number: it takes the port, and a variable moves the app
-  shutdownproxy inject -f app.yaml --image $IMAGE --app-port-env SERVER_PORT
+  # A relay in front of ports that stay where they are; an init container needs NET_ADMIN
+  shutdownproxy inject -f app.yaml --image $IMAGE --capture init
+
+  # A relay with no privilege: a named port moves to it, or a variable moves the app
+  shutdownproxy inject -f app.yaml --image $IMAGE --drain relay
+  shutdownproxy inject -f app.yaml --image $IMAGE --drain relay --app-port-env SERVER_PORT
 
   # Behind an AWS ALB, with a flag for shutdownproxy itself, changing the files
-  shutdownproxy inject -f deploy/ --in-place --image $IMAGE --balancer alb -- --forwarded-for
+  shutdownproxy inject -f deploy/ --in-place --image $IMAGE --balancer alb -- --unready-delay 10s
 
   # As a wrapper (always so on Knative), where the container has no command
   shutdownproxy inject -f app.yaml --image $IMAGE --form wrapper --command node --command server.js
@@ -75,21 +79,23 @@ Exit code: 0 if done, 1 if --strict, --drain relay or --remove met a workload th
 	flags.BoolVar(&request.InPlace, "in-place", false, "rewrite the files instead of printing them")
 	flags.StringSliceVar(&options.Only, "only", nil, "change only this `workload`, as NAME or KIND/NAME; repeatable")
 	flags.BoolVar(&options.BehindService, "behind-service", false, "leave out the workloads that no Service selects")
-	flags.BoolVar(&request.Strict, "strict", false, "exit 1 if a workload cannot be wired")
+	flags.BoolVar(&request.Strict, "strict", false, "exit 1 if a workload cannot be injected")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "print what each workload would get, and no manifests")
 	flags.StringVarP(&request.Output, "output", "o", "text", "the `format` of --dry-run: text or json")
-	flags.StringVar((*string)(&options.Drain), "drain", "auto", "the `way` to drain: relay, watch, or auto for a relay where that is safe")
+	flags.StringVar((*string)(&options.Drain), "drain", "", "the `way` to drain: auto (the default) moves no port, relay moves the app's, and watch never relays")
+	flags.StringVar(&options.Capture, "capture", "", "`who` installs the capture rules: init, for an init container with NET_ADMIN, or none (the default)")
 	flags.StringVar((*string)(&options.Form), "form", "", "the `form`: native (a native sidecar; the default), sidecar or wrapper")
-	flags.StringVar(&options.Container, "container", "", "the `name` of the app's container, where several could be")
-	flags.StringSliceVar(&options.Ports, "port", nil, "a `port` to drain, by name or number, or none (default: those that Services use); repeatable")
+	flags.StringVar(&options.Container, "container", "", "the `name` of the app's container, for a relay, a wrapper or --supervise")
+	flags.StringSliceVar(&options.Ports, "port", nil, "a `port` to drain, by name or number, or none (default: all that Services use or containers declare); repeatable")
 	flags.StringVar(&options.AppPortEnv, "app-port-env", "", "keep the port's number for the relay, and move the app with this `variable`")
 	flags.StringVar(&options.Balancer, "balancer", "", "the cloud `balancer` to wait for: alb, nlb, gke, azure or none (default: what the manifests show)")
 	flags.StringVar(&options.HookToken, "hook-token", "", "the `token` of a sidecar's hooks (default: $SHUTDOWNPROXY_HOOK_TOKEN, else a random one)")
-	flags.BoolVar(&options.Supervise, "supervise", false, "let a sidecar kill a stalled app, by sharing its process namespace and user")
+	flags.BoolVar(&options.Supervise, "supervise", false, "kill an app that has failed liveness for as long as its probe allows, without waiting for the kubelet")
 	flags.StringArrayVar(&options.Command, "command", nil, "for a wrapper, a `word` of the image's entrypoint; repeat it for each")
 	flags.StringVar(&options.Binary, "binary", "", "for a wrapper, the `path` at which the app's own image has shutdownproxy")
 	completeWords(cmd, "form", "native", "sidecar", "wrapper")
 	completeWords(cmd, "balancer", "alb", "nlb", "gke", "azure", "none")
+	completeWords(cmd, "capture", "init", "none")
 	completeWords(cmd, "drain", "auto", "relay", "watch")
 	completeWords(cmd, "output", "text", "json")
 	return cmd

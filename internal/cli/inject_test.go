@@ -74,20 +74,19 @@ func manifestDirectory(t *testing.T, files map[string]string) string {
 }
 
 func TestInjectCheckAndRemoveWorkAsAPipe(t *testing.T) {
-	injected := runManifestCommand(sampleManifests, "inject", "--image", "proxy:1", "--balancer", "alb", "--", "--forwarded-for")
+	injected := runManifestCommand(sampleManifests, "inject", "--image", "proxy:1", "--balancer", "alb", "--", "--quiet=2s")
 	require.Zero(t, injected.code, injected.stderr)
-	assert.Regexp(t, `^note: [^\n]*will see every client as loopback[^\n]*\n$`, injected.stderr)
-	assert.NotContains(t, injected.stdout, "--source")
+	assert.Empty(t, injected.stderr)
 	assert.Contains(t, injected.stdout, "- --min-wait=70s\n")
-	assert.Contains(t, injected.stdout, "- --forwarded-for\n")
+	assert.Contains(t, injected.stdout, "- --quiet=2s\n")
 	assert.Equal(t, manifestOutcome{stdout: "0 mistakes in 1 workload\n"}, runManifestCommand(injected.stdout, "check", "-f", "-"))
 	assert.Equal(t, manifestOutcome{stdout: sampleManifests}, runManifestCommand(injected.stdout, "inject", "--remove"))
 }
 
 func TestInjectKeepsNotesOutOfTheManifests(t *testing.T) {
-	got := runManifestCommand(sampleDeployment, "inject", "--image", "proxy:1")
+	got := runManifestCommand(sampleDeployment, "inject", "--image", "proxy:1", "--supervise")
 	assert.Zero(t, got.code)
-	assert.Contains(t, got.stderr, "note: <stdin>:12: Deployment/web: no Service")
+	assert.Contains(t, got.stderr, "note: <stdin>:10: Deployment/web: --supervise runs")
 	assert.NotContains(t, got.stdout, "note:")
 }
 
@@ -163,15 +162,15 @@ func TestManifestCommandsExplainBadUse(t *testing.T) {
 }
 
 func TestAPlanSaysWhatEachWorkloadWouldGet(t *testing.T) {
-	chart := sampleManifests + "---\n{kind: Pod, metadata: {name: busy}, spec: {containers: [{image: a, lifecycle: {preStop: {exec: {command: [flush]}}}}]}}\n"
+	chart := sampleManifests + "---\n{kind: Pod, metadata: {name: iis}, spec: {os: {name: windows}, containers: [{image: a}]}}\n"
 	for flag, code := range map[string]int{"--strict=false": 0, "--strict": 1} {
 		got := runManifestCommand(chart, "inject", "--image=proxy:1", "--dry-run", "--output=json", flag)
 		assert.Equal(t, code, got.code)
 		assert.JSONEq(t, `{"workloads": [
-			{"object": "Deployment/web", "action": "relay", "reason": "nothing in the input stands against a relay"},
-			{"object": "Pod/busy", "action": "skip", "reason": "the container has a preStop hook that does more than sleep, and a sidecar needs that hook to hold back the app's signal"}]}`, got.stdout)
+			{"object": "Deployment/web", "action": "capture", "reason": "captures 8080 (as a watch, unless capture's rules are installed)"},
+			{"object": "Pod/iis", "action": "skip", "reason": "its pods can run on Windows, and shutdownproxy cannot"}]}`, got.stdout)
 	}
-	assert.Regexp(t, `^Deployment/web +relay +nothing.*\nPod/busy +skip`, runManifestCommand(chart, "inject", "--image=proxy:1", "--dry-run").stdout)
+	assert.Regexp(t, `^Deployment/web +capture +captures.*\nPod/iis +skip`, runManifestCommand(chart, "inject", "--image=proxy:1", "--dry-run").stdout)
 	strict := runManifestCommand(chart, "inject", "--image=proxy:1", "--strict")
 	assert.Equal(t, 1, strict.code)
 	assert.Empty(t, strict.stdout)

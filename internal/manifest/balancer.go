@@ -22,28 +22,35 @@ type Balancer struct {
 // front is a balancer that an object puts in front of a Service.
 type front struct {
 	Balancer
-	// service has only the namespace.
-	service Object
 	// targetType is AWS's, and "ip" for the others.
 	targetType string
+	// ifNEG is for an Ingress with no class, which is GKE's only if the Service shows that the cluster is.
+	ifNEG bool
 }
 
 const (
 	awsService    = "service.beta.kubernetes.io/aws-load-balancer-"
 	albAnnotation = "alb.ingress.kubernetes.io/"
 	albTargetType = albAnnotation + "target-type"
+	negAnnotation = "cloud.google.com/neg"
+	autoMode      = "eks.amazonaws.com/"
 )
+
+var negForIngress = regexp.MustCompile(`"ingress"\s*:\s*true`)
 
 // SlowestBalancer returns false if the manifests show no cloud balancer.
 func (w *Workload) SlowestBalancer() (slowest Balancer, found bool) {
 	for _, service := range w.Services {
-		for _, f := range append(ownFronts(service), w.set.fronts[service.Name()]...) {
+		for _, f := range append(ownFronts(service), w.set.fronts.get(service.namespace, service.Name())...) {
+			if f.ifNEG && !negForIngress.MatchString(service.Annotation(negAnnotation).Text()) {
+				continue
+			}
 			if f.Name == "alb" {
 				f.targetType = cmp.Or(service.Annotation(albTargetType).Text(), f.targetType, "instance")
 			}
 			// A balancer that sends to nodes leaves the choice of pod to kube-proxy, which is quick.
 			reachesPods := f.targetType != "instance" || service.Get("spec", "externalTrafficPolicy").Text() == "Local"
-			if reachesPods && f.service.sharesNamespace(service) && BalancerWaits[f.Name] > BalancerWaits[slowest.Name] {
+			if reachesPods && BalancerWaits[f.Name] > BalancerWaits[slowest.Name] {
 				slowest, found = f.Balancer, true
 			}
 		}
@@ -54,14 +61,20 @@ func (w *Workload) SlowestBalancer() (slowest Balancer, found bool) {
 // ownFronts are those that a Service itself asks for.
 func ownFronts(service Object) (found []front) {
 	add := func(name, targetType string, evidence ...*yamldoc.Value) {
-		found = append(found, front{Balancer{name, service.At(evidence...)}, service, targetType})
+		found = append(found, front{Balancer: Balancer{name, service.At(evidence...)}, targetType: targetType})
 	}
 	kind, class, targetType := service.Annotation(awsService+"type"), service.Get("spec", "loadBalancerClass"), service.Annotation(awsService+"nlb-target-type")
 	if slices.Contains([]string{"nlb", "nlb-ip", "external"}, kind.Text()) || strings.HasSuffix(class.Text(), "/nlb") || targetType.Exists() {
-		add("nlb", targetType.Text(), targetType, kind, class)
+		// The targets are instances unless something says otherwise. EKS Auto Mode has the opposite default.
+		byDefault := "instance"
+		if kind.Text() == "nlb-ip" || strings.HasPrefix(class.Text(), autoMode) {
+			byDefault = "ip"
+		}
+		add("nlb", cmp.Or(targetType.Text(), byDefault), targetType, kind, class)
 	}
-	if neg := service.Annotation("cloud.google.com/neg"); strings.Contains(neg.Text(), "true") || strings.Contains(neg.Text(), "exposed_ports") {
-		add("gke", "ip", neg)
+	// GKE puts {"ingress":true} on every Service, and acts on it only when an Ingress names that Service.
+	if neg, status := service.Annotation(negAnnotation), service.Annotation(negAnnotation+"-status"); status.Exists() || strings.Contains(neg.Text(), "exposed_ports") {
+		add("gke", "ip", status, neg)
 	}
 	if own := service.Annotation(albTargetType); own.Exists() {
 		add("alb", "", own)
@@ -70,21 +83,28 @@ func ownFronts(service Object) (found []front) {
 }
 
 func (s *Set) linkBalancers() {
-	s.fronts = map[string][]front{}
-	add := func(by Object, service *yamldoc.Value, name, targetType string, evidence ...*yamldoc.Value) {
-		if name != "" {
-			f := front{Balancer{name, by.At(evidence...)}, Object{namespace: cmp.Or(service.Get("namespace").Text(), by.namespace)}, targetType}
-			s.fronts[service.Get("name").Text()] = append(s.fronts[service.Get("name").Text()], f)
+	s.fronts = index[front]{}
+	file := func(by Object, service *yamldoc.Value, f front) {
+		if f.Name != "" {
+			s.fronts.add(cmp.Or(service.Get("namespace").Text(), by.namespace), service.Get("name").Text(), f)
 		}
 	}
+	add := func(by Object, service *yamldoc.Value, name, targetType string, evidence ...*yamldoc.Value) {
+		file(by, service, front{Balancer: Balancer{name, by.At(evidence...)}, targetType: targetType})
+	}
+	albClasses := s.albClasses()
 	for _, ingress := range s.others["Ingress"] {
 		class, targetType := cmp.Or(ingress.Get("spec", "ingressClassName"), ingress.Annotation("kubernetes.io/ingress.class")), ingress.Annotation(albTargetType)
-		name := balancerOfClass(class.Text())
-		if name == "" && targetType.Exists() {
-			name = "alb"
+		classTargets, isALB := albClasses[class.Text()]
+		f := front{Balancer: Balancer{balancerOfClass(class.Text()), ingress.At(targetType, class)}, targetType: cmp.Or(classTargets, targetType.Text())}
+		switch {
+		case isALB || f.Name == "" && targetType.Exists():
+			f.Name = "alb"
+		case class.Text() == "":
+			f.Name, f.ifNEG = "gke", true
 		}
 		for _, service := range ingressBackends(ingress) {
-			add(ingress, service, name, targetType.Text(), targetType, class)
+			file(ingress, service, f)
 		}
 	}
 	// A binding does not say which kind of balancer has its target group, so it counts as the slower.
@@ -111,6 +131,26 @@ func (s *Set) linkBalancers() {
 			}
 		}
 	}
+}
+
+// albClasses returns the IngressClasses of AWS's controllers, each with the type of target that it asks for. The default class is under "" too.
+func (s *Set) albClasses() map[string]string {
+	parameters, classes := map[string]string{}, map[string]string{}
+	for _, o := range s.others["IngressClassParams"] {
+		parameters[o.Name()] = o.Get("spec", "targetType").Text()
+	}
+	for _, class := range s.others["IngressClass"] {
+		controller, targets := class.Get("spec", "controller").Text(), parameters[class.Get("spec", "parameters", "name").Text()]
+		if controller == autoMode+"alb" {
+			targets = cmp.Or(targets, "ip")
+		} else if controller != "ingress.k8s.aws/alb" {
+			continue
+		}
+		if classes[class.Name()] = targets; class.Annotation("ingressclass.kubernetes.io/is-default-class").True() {
+			classes[""] = targets
+		}
+	}
+	return classes
 }
 
 // balancerOfClass knows the usual names of Ingress and Gateway classes.

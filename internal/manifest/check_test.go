@@ -52,13 +52,10 @@ var mistakes = []mistake{
 	{"bad-flag", wrapper, pair(", /web]", "]"), pair(image, image+nextField+"args: [/web]"), "command:", "no command to start"},
 
 	{"service-bypass", sidecar, pair("targetPort: 8080", "targetPort: 8081"), pair("targetPort: 8081", "targetPort: http"), "targetPort", "past the relay on port 8080"},
-	{"service-bypass", sidecar, pair(", targetPort: 8080", ""), pair(aFlag, nextFlag+"--route=80=81"), "{port: 80}", "no Service sends to the relay"},
+	{"service-bypass", sidecar, pair(", targetPort: 8080", ""), pair(aFlag, nextFlag+"--route=80=81"), "{port: 80}", "leads to a port that"},
 	{"service-bypass", wrapper, pair("containerPort: 8080", "containerPort: 8081"), pair("run,", "run, --listen, '8081', --upstream=3000,"), "targetPort", "own port 8081"},
-	{"service-bypass", wrapper, pair("targetPort: http", "targetPort: web"), pair("name: http", "name: web"), "targetPort", "a port named web"},
+	{"service-bypass", wrapper, pair("targetPort: http", "targetPort: web"), pair("name: http", "name: web"), "targetPort", "which are [8080]"},
 	{"service-bypass", knative, pair("run,", "run, --listen=8080,"), pair("8000", "8080"), "ports:", "Knative sends requests to port 8000"},
-
-	{"probe-bypass", sidecar, pair("/livez, port: 9740", "/healthz, port: 8081"), pair("port: 8081", "port: 8080"), "/healthz", "livenessProbe of container app asks the app itself"},
-	{"probe-bypass", wrapper, pair("httpGet: {path: /readyz, port: 9740}", "tcpSocket: {port: 8081}"), pair("readinessProbe", "startupProbe"), "tcpSocket", "readinessProbe"},
 
 	{"hook-missing", sidecar, pair("preStop:\n              "+appHook, "postStart: {}"), pair("postStart: {}", "preStop: {"+appHook+"}"), "- name: app", "has no preStop hook"},
 	{"hook-missing", sidecar, pair(appHook, "exec: {command: [sleep, '5']}"), pair("sleep, '5'", "curl, 'localhost:9740/prestop/app'"), "preStop", "before the drain is over"},
@@ -76,7 +73,7 @@ var mistakes = []mistake{
 	{"token", sidecar, pair("X-Shutdown-Token", "X-Token"), pair("X-Token", "X-SHUTDOWN-TOKEN"), "X-Token", "sends no X-Shutdown-Token"},
 	{
 		"token", sidecar, pair("- --hook-token=s3cret", ""),
-		pair("env: []", "env: [{name: SHUTDOWNPROXY_HOOK_TOKEN, valueFrom: {secretKeyRef: {name: s, key: k}}}]"), "- sidecar", "there is no --hook-token",
+		pair("env: []", "env: [{name: SHUTDOWNPROXY_HOOK_TOKEN, valueFrom: {secretKeyRef: {name: s, key: k}}}]"), "- sidecar", "set --hook-token",
 	},
 	{
 		"token", sidecar, pair("--hook-token=s3cret", "--hook-token=$(T)", "env: []", "env: [{name: T, value: s3cret}]", "Token, value: s3cret", "Token, value: $(T)"),
@@ -88,15 +85,14 @@ var mistakes = []mistake{
 	{"grace", sidecar, pair("- --grace=45s", ""), pair("env: []", "envFrom: [{configMapRef: {name: flags}}]"), "- sidecar", "cut shorter"},
 	{"grace", wrapper, pair(`"30"`, `"20"`), pair(image, image+nextField+"lifecycle: {preStop: {exec: {command: [/deregister]}}}"), "--grace", "cut shorter"},
 	{"grace", knative, pair("timeoutSeconds: 300", "timeoutSeconds: 60"), pair("run,", "run, --grace=30s,"), "command", "timeoutSeconds 60 less queue-proxy's 30 s leaves 30"},
-	{"probe-grace", sidecar, pair("livenessProbe:", "livenessProbe:"+nextField+"  terminationGracePeriodSeconds: 10"), pair("Seconds: 10", "Seconds: 45"), "Seconds: 10", "allows 10 s"},
 	{"probe-grace", knative, pair("livenessProbe:", "livenessProbe:"+nextField+"  terminationGracePeriodSeconds: 10"), pair("terminationGracePeriod", "period"), "Seconds: 10", "CRD"},
 	{"leftover-sleep", wrapper, pair(image, image+nextField+"lifecycle: {preStop: {sleep: {seconds: 5}}}"), pair(`"30"`, `"25"`), "lifecycle", "takes 5 s of the pod's 30"},
 	{"leftover-sleep", wrapper, pair(image, image+nextField+"lifecycle: {preStop: {exec: {command: [sh, -c, '/bin/sleep 8; true']}}}"), pair(`"30"`, `22s`), "lifecycle", "takes 8 s"},
 	{"leftover-sleep", sidecar, pair("\n              "+ownHook, " {sleep: {seconds: 5}}"), pair("sleep: {seconds: 5}", ownHook), "sleep:", "keeps the sidecar"},
 	{"budget", sidecar, pair(aFlag, nextFlag+"--min-wait=40s"), pair(aFlag, nextFlag+"--stop-timeout=4"), "--min-wait", "does not fit in the drain limit of 39s"},
 
-	{"port-collision", wrapper, pair("run,", "run, --upstream=localhost:8080,"), pair("localhost", "other.example"), "command", "both a traffic port and the app's port"},
-	{"port-collision", sidecar, pair(aFlag, nextFlag+"--route=9740=9000"), pair("9740=", "9741="), "--route", "both the admin port and a traffic port"},
+	{"port-collision", wrapper, pair("run,", "run, --upstream=localhost:8080,"), pair("localhost", "other.example"), "command", "would connect to itself"},
+	{"port-collision", sidecar, pair(aFlag, nextFlag+"--route=9740=9000"), pair("9740=", "9741="), "--route", "are the same port"},
 	{"port-collision", sidecar, pair(image, image+nextField+"ports: [{containerPort: 8080}]"), pair("[{containerPort: 8080}]", "[{containerPort: 8081}]"), "ports: [{c", "container app uses port 8080"},
 	{"port-collision", sidecar, pair(`value: "8081"`, `value: "8080"`), pair(`value: "8080"`, `value: "8081"`), "name: PORT", "also a traffic port"},
 	{"reserved-port", knative, pair("run,", "run, --admin=9090,"), pair("9090", "9092"), "command", "the admin port is 9090"},
@@ -107,7 +103,7 @@ var mistakes = []mistake{
 	{"startup-probe", sidecar, pair("httpGet: {path: /ping, port: 9740}", "tcpSocket: {port: http}"), pair("{port: http}", "{port: admin}"), "tcpSocket", "once the app is up"},
 
 	{"startup-probe", sidecar, pair("labels: {app: web}", "labels: {app: web, sidecar.istio.io/inject: 'true'}"), pair("'true'", "'false'"), "/ping", "Istio sends this probe"},
-	{"service-bypass", wrapper, pair("run,", "run, --watch=8081,"), pair("8081", "8080"), "targetPort", "no Service sends to a watched port"},
+	{"service-bypass", wrapper, pair("run,", "run, --watch=8081,"), pair("8081", "8080"), "targetPort", "which are [8081]"},
 
 	{"app-container", sidecar, pair("shareProcessNamespace: true", "shareProcessNamespace: false"), pair("false", "yes"), "--app-container", "cannot see the app's processes"},
 	{"app-container", sidecar, pair("container=app", "container=main"), pair("- name: app", "- name: main"), "--app-container", "not another container"},
@@ -119,9 +115,9 @@ var mistakes = []mistake{
 		pair("        - name: drain", "      initContainers:\n        - name: drain", "tty: false", "restartPolicy: Always"), "name: drain", "never completes",
 	},
 
-	{"balancer-wait", sidecar, pair("name: web", annotation+"service.beta.kubernetes.io/aws-load-balancer-type: external"), pair(aFlag, nextFlag+"--min-wait=30"), "- sidecar", "nlb, in.yaml:6"},
+	{"balancer-wait", sidecar, pair("name: web", annotation+"service.beta.kubernetes.io/aws-load-balancer-type: nlb-ip"), pair(aFlag, nextFlag+"--min-wait=30"), "- sidecar", "nlb, in.yaml:6"},
 	{"balancer-wait", sidecar, pair("name: web", annotation+"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: ip"), pair("type: ip", "type: instance"), "- sidecar", "120 s"},
-	{"balancer-wait", wrapper, pair("name: web", annotation+`cloud.google.com/neg: '{"ingress": true}'`), pair(": true", ": false"), "command", "gke"},
+	{"balancer-wait", wrapper, pair("name: web", annotation+`cloud.google.com/neg: '{"exposed_ports": true}'`), pair("exposed_ports", "ingress"), "command", "gke"},
 	{"balancer-wait", wrapper, pair("---", albIngress), pair("service: {name: web}", "service: {name: other}"), "command", "alb"},
 
 	{"dangling", wrapper, pair(`/shutdownproxy, run, --grace, "30", --, `, "", "kind: Service", "kind: Other"), pair("port: 9740", "port: http"), "9740", "does not run shutdownproxy"},
@@ -154,8 +150,7 @@ func TestEachMistakeIsFoundAtItsLineAndPassesOnceFixed(t *testing.T) {
 
 // advice has, for each rule that is no mistake, a manifest, an edit that draws it, and a further one that ends it.
 var advice = map[string][]string{
-	"sleep":    {plain, appField, inApp("lifecycle: {preStop: {sleep: {seconds: 5}}}"), "sleep: {seconds: 5}", "exec: {command: [/deregister]}"},
-	"loopback": {sidecar, aFlag, aFlag, aFlag, nextFlag + "--source=pod"},
+	"sleep": {plain, appField, inApp("lifecycle: {preStop: {sleep: {seconds: 5}}}"), "sleep: {seconds: 5}", "exec: {command: [/deregister]}"},
 }
 
 func TestAdviceIsNoMistake(t *testing.T) {
@@ -178,13 +173,22 @@ func TestCheckSaysHowEachWorkloadIsProtected(t *testing.T) {
 	injected := func(o options) string { got, _ := inject(t, web(t), o); return got }
 	for want, text := range map[string]string{
 		"none": web(t), "sleep": hooked(t, "sleep: {seconds: 5}"), "hook": hooked(t, "exec: {command: [/deregister]}"),
-		"relay": injected(options{}), "watch": injected(options{Drain: injector.DrainWatch}), "wait": injected(options{Ports: []string{"none"}}),
+		"controller": web(t) + enabledNamespace,
+		"capture":    injected(options{}), "relay": injected(relayOnly), "watch": injected(options{Drain: injector.DrainWatch}), "wait": injected(options{Ports: []string{"none"}}),
 		"envoy": edit(t, fixture(t, sidecar), aFlag, "--envoy-admin=http://127.0.0.1:9901"),
 	} {
 		_, set, err := load(text)
 		require.NoError(t, err)
 		assert.Equal(t, []checker.Protection{{Object: "Deployment/web", By: want}}, checker.Run(set).Protection)
 	}
+}
+
+const enabledNamespace = "---\n{kind: Namespace, metadata: {name: shop, labels: {shutdownproxy/inject: enabled}}}\n"
+
+func TestAWorkloadThatTheControllerWillInjectIsNoMistake(t *testing.T) {
+	assert.Empty(t, check(t, web(t)+enabledNamespace))
+	assert.Len(t, check(t, web(t, podLabels, annotated("shutdownproxy/inject: 'false'"))+enabledNamespace), 1)
+	assert.Len(t, check(t, web(t, "  name: web\nspec:\n  replicas", "  name: web\n  namespace: other\nspec:\n  replicas")+enabledNamespace), 1)
 }
 
 func TestEveryRuleIsTestedAndDocumented(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 // Container is one of a pod's containers.
@@ -24,6 +25,9 @@ func (c Container) String() string {
 	}
 	return "container " + c.Name()
 }
+
+// Is reports whether both are the same container.
+func (c Container) Is(other Container) bool { return c.Value == other.Value }
 
 // DeclaredPort is an entry of a container's ports.
 type DeclaredPort struct {
@@ -56,7 +60,10 @@ func (c Container) Declared(number int) *yamldoc.Value {
 
 // PortNumber resolves a number, or a name of this container's; 0 if it is neither.
 func (c Container) PortNumber(port *yamldoc.Value) int {
-	return port.IntOr(first(c.Ports(), func(declared DeclaredPort) bool { return declared.Name != "" && declared.Name == port.Text() }).Number)
+	if number, ok := port.Int(); ok || !port.Exists() {
+		return number
+	}
+	return first(c.Ports(), func(declared DeclaredPort) bool { return declared.Name != "" && declared.Name == port.Text() }).Number
 }
 
 // Handler is how a probe or a hook reaches a port.
@@ -90,10 +97,14 @@ func (c Container) Handlers(yield func(string, Handler) bool) {
 	}
 }
 
-// Portable reports whether shutdownproxy can probe as the handler does. It cannot honour a field that it does not know, such as protocol.
+// probeDefaults are what the API server fills into newer fields. They mean what their absence did.
+var probeDefaults = map[string]string{"protocol": "HTTP1", "mode": "Plaintext"}
+
+// Portable reports whether shutdownproxy can probe as the handler does. It cannot honour a field that it does not know.
 func (h Handler) Portable() bool {
 	return !slices.ContainsFunc(h.Keys(), func(key string) bool {
-		return h.Get(key).Exists() && !slices.Contains([]string{"port", "path", "scheme", "httpHeaders", "service", "host"}, key)
+		isDefault := probeDefaults[key] != "" && h.Get(key).Text() == probeDefaults[key]
+		return h.Get(key).Exists() && !isDefault && !slices.Contains([]string{"port", "path", "scheme", "httpHeaders", "service", "host"}, key)
 	})
 }
 
@@ -107,7 +118,9 @@ func (h Handler) Path() string {
 }
 
 // IsHook reports whether the path is one of shutdownproxy's hooks.
-func (h Handler) IsHook() bool { return h.Path() == OwnHookPath || h.Path() == AppHookPath }
+func (h Handler) IsHook() bool {
+	return slices.Contains([]string{config.HookPath, config.HoldPath, config.AppHookPath}, h.Path())
+}
 
 // Header returns a header's value, or nil.
 func (h Handler) Header(name string) *yamldoc.Value {
@@ -156,14 +169,3 @@ func (c Container) expand(text string) (string, bool) {
 		return value.Text()
 	}), known
 }
-
-// ProbeRole is a probe that shutdownproxy answers for the app.
-type ProbeRole struct {
-	Key string
-	// Name is that of its flag and of its gRPC service on the admin port.
-	Name string
-	Path string
-}
-
-// ProbeRoles are liveness and readiness.
-var ProbeRoles = []ProbeRole{{LivenessKey, "liveness", "/livez"}, {ReadinessKey, "readiness", "/readyz"}}

@@ -3,7 +3,10 @@ package manifest
 import (
 	"errors"
 	"fmt"
+	"io"
 	"strings"
+
+	"github.com/spf13/pflag"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
@@ -22,44 +25,48 @@ type Flags struct {
 	// Config has the values that are known.
 	Config *config.Config
 	values map[string]Setting
-	// partial means that the image or an envFrom may set further flags.
+	// partial means that there may be further flags: in the image, in an envFrom, or after one that cannot be read.
 	partial bool
 	Faults  []Setting // with the cause as their text
 	// Rest is what follows the flags: the app's command.
 	Rest []*yamldoc.Value
 }
 
-// ParseFlags reads a container's arguments, then its environment.
+// ParseFlags reads a container's arguments with the program's own parser, and then its environment.
 func ParseFlags(c Container, args []*yamldoc.Value, sidecar bool) Flags {
 	f := Flags{Config: config.New(sidecar), values: map[string]Setting{}, partial: c.Get("envFrom").Len() > 0}
-	for ; len(args) > 0 && args[0].Text() != "--" && strings.HasPrefix(args[0].Text(), "-"); args = args[1:] {
-		at := args[0]
-		name, value, hasValue := strings.Cut(strings.TrimPrefix(at.Text(), "--"), "=")
-		flag := f.Config.Lookup(name)
-		switch {
-		case flag == nil:
-			f.Faults = append(f.Faults, Setting{Text: unknownFlag(name), At: at})
-			// Pass over its value, if it seems to have one.
-			if !hasValue && len(args) > 1 && !strings.HasPrefix(args[1].Text(), "-") {
-				args = args[1:]
-			}
-			continue
-		case hasValue:
-		case flag.IsSwitch():
-			value = "true"
-		case len(args) == 1:
-			f.Faults = append(f.Faults, Setting{Text: "--" + name + " has no value", At: at})
-			continue
-		default:
-			args = args[1:]
-			value = args[0].Text()
+	parser := pflag.NewFlagSet("", pflag.ContinueOnError)
+	parser.SetOutput(io.Discard)
+	parser.SetInterspersed(false)
+	for _, flag := range f.Config.Flags {
+		if bound := parser.VarPF(flag, flag.Name, "", ""); flag.IsSwitch() {
+			bound.NoOptDefVal = "true"
+		}
+	}
+	// The parser does not say where it is, so next follows it.
+	next := 0
+	err := parser.ParseAll(Texts(yamldoc.List(args...)), func(flag *pflag.Flag, value string) error {
+		at := args[next]
+		if next++; flag.NoOptDefVal == "" && !strings.Contains(at.Text(), "=") {
+			next++
 		}
 		value, known := c.expand(value)
-		f.store(flag, Setting{value, at, known})
+		f.store(f.Config.Lookup(flag.Name), Setting{value, at, known})
+		return nil
+	})
+	if err != nil {
+		at := args[min(next, len(args)-1)]
+		f.Faults, f.partial = append(f.Faults, Setting{Text: explainFlag(at.Text(), err), At: at}), true
+	} else {
+		f.Rest = args[len(args)-parser.NArg():]
 	}
-	if f.Rest = args; len(args) > 0 && args[0].Text() == "--" {
-		f.Rest = args[1:]
+	if c.Get("env").Len() > 0 {
+		f.readEnvironment(c)
 	}
+	return f
+}
+
+func (f *Flags) readEnvironment(c Container) {
 	for _, flag := range f.Config.Flags {
 		variable := c.Env(config.Variable(flag.Name))
 		switch text, known := c.expand(variable.Get("value").Text()); {
@@ -72,14 +79,18 @@ func ParseFlags(c Container, args []*yamldoc.Value, sidecar bool) Flags {
 			}
 		}
 	}
-	return f
 }
 
-func unknownFlag(name string) string {
-	if flag, _, spaced := strings.Cut(name, " "); spaced {
-		return fmt.Sprintf("--%s and its value are one argument, with a space between", flag)
+// explainFlag leaves out the flag's value, which the parser's own message may quote.
+func explainFlag(word string, err error) string {
+	name, _, _ := strings.Cut(word, "=")
+	if _, missing := errors.AsType[*pflag.ValueRequiredError](err); missing {
+		return name + " has no value"
 	}
-	return fmt.Sprintf("there is no flag --%s", strings.TrimLeft(name, "-"))
+	if flag, _, spaced := strings.Cut(name, " "); spaced {
+		return flag + " and its value are one argument, with a space between"
+	}
+	return "there is no flag " + name
 }
 
 // store leaves a bad value out of its message, since it may hold a secret.

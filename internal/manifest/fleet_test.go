@@ -2,9 +2,6 @@ package manifest_test
 
 import (
 	"fmt"
-	"maps"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -36,104 +33,10 @@ func cilium(app, ports string) string {
 	return object("cilium.io/v2", "CiliumNetworkPolicy", "spec: {endpointSelector: {matchLabels: {app: "+app+"}}, ingress: [{toPorts: [{ports: ["+ports+"]}]}]}")
 }
 
-func TestWhereARelayIsInDoubtAWatchGoesInAndNoPortChanges(t *testing.T) {
-	const callers = "podSelector: {matchLabels: {app: shop}}, egress: "
-	for reason, text := range map[string]string{
-		"finds port 8080 of Deployment/web by number": web(t, "targetPort: http", "targetPort: 8080"),
-		"admits port 8080":                            web(t) + policy,
-		"8080 of Deployment/web by number, and would": web(t) + networkPolicy(callers+"[{to: [{podSelector: {matchLabels: {app: web}}}], ports: [{port: 8080}]}]"),
-		"would block the relay on port 9741":          web(t) + networkPolicy(callers+"[{ports: [{port: 8000, endPort: 9000}]}]"),
-		"would block the relay":                       web(t) + policy + "    - {from: [{podSelector: {matchLabels: {a: b}}}], ports: [{port: 9741}]}\n",
-		"this policy names port 8080":                 web(t) + cilium("web", "{port: '8080'}"),
-		"names port 8080, and":                        web(t) + object("projectcalico.org/v3", "NetworkPolicy", "spec: {selector: all(), ingress: [{destination: {ports: ['8000:8100']}}]}"),
-		"it is in Istio":                              web(t) + object("security.istio.io/v1", "AuthorizationPolicy", "spec: {action: DENY, rules: [{to: [{operation: {ports: ['8080']}}]}]}"),
-		"in Istio, whose":                             web(t) + "---\n{kind: Namespace, metadata: {name: a, labels: {istio-injection: enabled}}}\n",
-		"it is in Linkerd":                            web(t, podLabels, annotated("linkerd.io/inject: enabled")),
-		"with hostNetwork":                            web(t, podField, inPod("hostNetwork: true")),
-		"a database or a broker":                      web(t, "shop/web:1.4", "docker.io/bitnami/postgresql:17"),
-		"different values":                            web(t, "path: /healthz", "httpHeaders: [{name: A, value: b}]", "tcpSocket:", "httpGet:\n              httpHeaders: [{name: a, value: c}]"),
-		"any of several containers":                   web(t, "targetPort: http", "targetPort: http\n    - {name: api, port: 9100}", podField, podField+"        - {name: x, image: x, ports: [{containerPort: 9100}]}\n"),
-	} {
-		t.Run(reason, func(t *testing.T) {
-			got, notes := inject(t, text, options{})
-			assert.Regexp(t, "gets a watch, since .*"+regexp.QuoteMeta(reason)+".* For a relay: .", notes)
-			before, after := podOf(t, text).Get("containers").Items(), podOf(t, got).Get("containers").Items()
-			for i := range before {
-				assert.True(t, before[i].Get("ports").Equal(after[i].Get("ports")))
-				assert.True(t, before[i].Get("livenessProbe").Equal(after[i].Get("livenessProbe")), "liveness stays on the app")
-			}
-			assert.Contains(t, podOf(t, got).args(), "--watch=8080")
-			assert.NotContains(t, got, "--listen")
-			assert.Contains(t, got, "path: /readyz")
-		})
-	}
-}
-
-func TestEachRemedyForAPolicyGivesARelay(t *testing.T) {
-	const egress = "podSelector: {matchLabels: {app: shop}}, egress: [{to: [{podSelector: {}}], ports: [%s]}]"
-	for name, more := range map[string]string{
-		"a second rule":        policy + "    - ports: [{port: 9741}]\n",
-		"a second policy":      policy + edit(t, policy, "8080", "9741"),
-		"the name beside it":   edit(t, policy, "{port: 8080}", "{port: 8080}, {port: http}"),
-		"egress by name":       networkPolicy(fmt.Sprintf(egress, "{port: http}")),
-		"egress, twice":        networkPolicy(fmt.Sprintf(egress, "{port: 8080}")) + networkPolicy(fmt.Sprintf(egress, "{port: 9741}")),
-		"Cilium, both numbers": cilium("web", "{port: '8080'}, {port: '9741'}"),
-		"Cilium, other pods":   cilium("shop", "{port: '8080'}"),
-	} {
-		got, _ := inject(t, web(t)+more, options{})
-		assert.Contains(t, podOf(t, got).args(), "--listen=:9741", name)
-	}
-}
-
 func TestTwoWorkloadsOnTheHostsNetworkGetDifferentAdminPorts(t *testing.T) {
 	for _, port := range []string{"8080", "9100"} {
 		got, _ := inject(t, strings.ReplaceAll(web(t, podField, inPod("hostNetwork: true")), "8080", port), options{})
 		assert.Contains(t, podOf(t, got).args(), "--admin=:2"+port)
-	}
-}
-
-func TestASleepInAnySpellingIsReplacedAndRestored(t *testing.T) {
-	block := func(lines ...string) string {
-		return web(t, appField, "          lifecycle:\n            preStop:"+strings.Join(lines, "\n              ")+"\n"+appField)
-	}
-	texts := []string{
-		hooked(t, "sleep: {seconds: 15}"),
-		block("", "sleep:", "  seconds: 15 # for the ingress"),
-		block(" # why", "exec:", "  command:", "  - /bin/sh", "  # the script", "  - '-c'", "  - |", "    # wait", "    set -e", "    sleep 15"),
-		block("", "exec:", `  command: [ "/bin/sleep",  '15' ]`),
-		strings.ReplaceAll(block("", "exec:", "  command:", "    - sleep", `    - "15"`), "\n", "\r\n"),
-		block(" &hook", "sleep: {seconds: 15}"),
-		edit(t, fixture(t, "deployment.json"), `"lifecycle": {},`, `"lifecycle": { "preStop" : {"exec": { "command": [ "sleep", "15" ] } } },`),
-	}
-	for _, command := range []string{
-		"sleep, 15s", "/usr/bin/sleep, 0.25m", "sh, -c, sleep 15", "/bin/bash, -ec, 'exec /bin/sleep 15;'", "busybox, sleep, '14.5'",
-		"/usr/bin/env, bash, -c, 'echo stopping && sleep 10 5 || true'", "sh, -c, 'sleep ${WAIT}'",
-	} {
-		texts = append(texts, edit(t, hooked(t, "exec: {command: ["+command+"]}"), "          env:\n", "          env:\n            - {name: WAIT, value: '15'}\n"))
-	}
-	for _, text := range texts {
-		for _, o := range []options{{}, {Drain: injector.DrainWatch}, {Form: injector.FormWrapper}} {
-			got, _ := inject(t, text, o)
-			assert.Contains(t, got, "--min-wait=15s")
-			assert.Contains(t, got, "--stop-timeout=15s")
-			assert.NotContains(t, asJSON(podOf(t, got).app()), "sleep")
-			assert.Equal(t, o.Form == injector.FormWrapper, strings.Contains(meaning(t, got), `format\":2`), "format 2 is only for a dropped hook")
-
-			// A cluster gives back another layout, and no nulls.
-			stored := strings.NewReplacer(`"lifecycle":{"preStop":null},`, "", `,"lifecycle":{"preStop":null}`, "").Replace(meaning(t, got))
-			assert.JSONEq(t, asJSON(podOf(t, text).Value), asJSON(podOf(t, remove(t, stored)).Value))
-		}
-	}
-}
-
-func TestAHookThatDoesWorkIsNeverTakenForASleep(t *testing.T) {
-	for _, handler := range []string{
-		"exec: {command: [sh, -c, 'sleep 5; kill 1']}", "exec: {command: [sh, -c, 'echo 1 > /tmp/down; sleep 5']}", "exec: {command: [sh, /stop.sh]}",
-		"exec: {command: [sh, -c, 'sleep $(cat /wait)']}", "exec: {command: [sh, -c, 'sleep $UNSET']}", "exec: {command: [/bin/sleep-and-flush, '5']}",
-		"exec: {command: [sh, -c, 'sleep 5 & flush']}", "httpGet: {path: /sleep, port: http}",
-	} {
-		_, _, err := tryInject(hooked(t, handler), options{})
-		assert.ErrorContains(t, err, "does more than sleep", handler)
 	}
 }
 
@@ -155,21 +58,20 @@ func TestOneWorkloadNeverBlocksTheRest(t *testing.T) {
 		return fmt.Sprintf("---\n{kind: Pod, metadata: {name: %s, annotations: {%s}}, spec: {containers: [{name: c, image: c, %s}]}}\n", name, annotations, container)
 	}
 	chart := web(t) + pod("busy", "", "lifecycle: {preStop: {exec: {command: [/flush]}}}") + pod("test", "helm.sh/hook: test", "") +
-		pod("worker", "", "") + pod("wanted", "helm.sh/hook: test, shutdownproxy/inject: 'true'", "") + pod("unwanted", "shutdownproxy/inject: 'false'", "") +
+		pod("worker", "", "") + pod("wanted", "helm.sh/hook: test, shutdownproxy/inject: 'true'", "") + pod("unwanted", "shutdownproxy/inject: disabled", "") +
 		pod("typo", "shutdownproxy/drain: both", "")
-	assert.Equal(t, strings.Fields("relay skip skip watch watch skip skip"), plan(t, chart, injector.Request{}))
-	assert.Equal(t, strings.Fields("relay skip skip skip watch skip skip"), plan(t, chart, injector.Request{Options: options{BehindService: true}}))
+	assert.Equal(t, strings.Fields("capture watch skip watch watch skip skip"), plan(t, chart, injector.Request{}))
+	assert.Equal(t, strings.Fields("capture skip skip skip watch skip skip"), plan(t, chart, injector.Request{Options: options{BehindService: true}}))
 	assert.Equal(t, strings.Fields("skip skip watch watch skip skip skip"), plan(t, chart, injector.Request{Options: options{BehindService: true, Only: []string{"test", "worker"}}}))
 
-	wired, notes, err := transform(chart, injector.Request{Options: options{Image: "proxy:1"}})
+	injected, notes, err := transform(chart, injector.Request{Options: options{Image: "proxy:1"}})
 	require.NoError(t, err)
-	assert.Contains(t, notes, "Pod/busy: it is left as it is")
 	assert.Contains(t, notes, "the annotation shutdownproxy/drain is wrong")
-	assert.Equal(t, strings.Fields("relay skip skip watch watch skip skip"), plan(t, wired, injector.Request{Options: options{BehindService: true}}), "what is wired stays so")
-	assert.Equal(t, chart, remove(t, wired))
+	assert.Equal(t, strings.Fields("capture watch skip watch watch skip skip"), plan(t, injected, injector.Request{Options: options{BehindService: true}}), "what is injected stays so")
+	assert.Equal(t, chart, remove(t, injected))
 
 	_, _, err = tryInject(chart, options{})
-	require.ErrorContains(t, err, "Pod/busy")
+	require.ErrorContains(t, err, "Pod/typo")
 	const noWorkload = "kind: ConfigMap # only\n"
 	got, _, err := tryInject(noWorkload, options{})
 	require.NoError(t, err)
@@ -181,7 +83,7 @@ func TestAnnotationsWinOverFlags(t *testing.T) {
 		`shutdownproxy/balancer: alb, shutdownproxy/supervise: 'false', shutdownproxy/flags: "--quiet 3s --probe-header 'A: b c'", shutdownproxy/drian: x`))
 	flags := options{Drain: injector.DrainRelay, Form: injector.FormWrapper, Container: "other", Balancer: "nlb", Supervise: true, Flags: []string{"--quiet=2s"}}
 	got, notes := inject(t, text, flags)
-	assert.Subset(t, podOf(t, got).args(), []string{"--watch=8080", "--watch=9000", "--min-wait=70s", "A: b c"})
+	assert.Subset(t, podOf(t, got).args(), []string{"--watch=8080,9000", "--min-wait=70s", "A: b c"})
 	assert.Contains(t, strings.Join(podOf(t, got).args(), " "), "--quiet=2s --quiet 3s")
 	assert.Nil(t, podOf(t, got).Get("initContainers"))
 	assert.Contains(t, notes, "shutdownproxy/drian is no annotation")
@@ -202,20 +104,48 @@ func TestOtherControllersKindsAreWorkloads(t *testing.T) {
 	}
 }
 
-func TestALonePodGetsAJSONPatch(t *testing.T) {
+func TestALonePodIsDecidedWithoutBeingChanged(t *testing.T) {
 	w, err := manifest.ForPod([]byte(`{"metadata": {"labels": {"app": "web"}, "ownerReferences": [{"kind": "ReplicaSet", "controller": true}]},
-		"spec": {"terminationGracePeriodSeconds": 30, "containers": [{"name": "app", "image": "web"}]}}`),
+		"spec": {"containers": [{"name": "app", "image": "web"}]}}`),
 		[]byte(`{"spec": {"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}}`))
 	require.NoError(t, err)
 	before := asJSON(w.Template)
-	d, err := injector.Decide(w, options{Image: "proxy:1", Drain: injector.DrainWatch, BehindService: true})
+	d, err := injector.Decide(w, options{Image: "proxy:1", BehindService: true})
 	require.NoError(t, err)
-	assert.Equal(t, injector.Watch, d.Action)
+	assert.Equal(t, injector.Capture, d.Action)
 	assert.Equal(t, before, asJSON(w.Template))
-	edits := map[string]string{}
-	for _, edit := range d.Edits() {
-		edits[edit.Op+" "+edit.Path] = asJSON(edit.Value)
+	assert.Contains(t, pod{d.Template.Get("spec")}.args(), "--capture=8080")
+}
+
+const chartTestPod = `---
+apiVersion: v1
+kind: Pod
+metadata: {name: web-test, labels: {app: web}}
+spec:
+  restartPolicy: Never
+  containers:
+    - {name: wget, image: busybox}
+`
+
+func TestAPodThatOnlySharesTheLabelsIsNotBehindTheService(t *testing.T) {
+	byNumber := web(t, "targetPort: http", "targetPort: 8080")
+	for name, c := range map[string]struct {
+		text    string
+		options options
+	}{
+		"a test pod, by name":   {web(t) + chartTestPod, options{}},
+		"a worker, by name":     {web(t) + edit(t, chartTestPod, "Never", "Always"), options{}},
+		"a test pod, by number": {byNumber + chartTestPod, options{AppPortEnv: "PORT"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			findings := check(t, c.text)
+			require.Len(t, findings, 1)
+			assert.Equal(t, "Deployment/web", findings[0].Object)
+			got, _ := inject(t, c.text, c.options)
+			assert.Equal(t, 1, strings.Count(got, "--listen=none"))
+		})
 	}
-	assert.ElementsMatch(t, []string{"add /metadata/annotations", "add /spec/terminationGracePeriodSeconds", "add /spec/containers", "add /spec/initContainers"}, slices.Collect(maps.Keys(edits)))
-	assert.Contains(t, edits["add /spec/initContainers"], "--watch=8080")
+	service, _, _ := strings.Cut(byNumber, "---")
+	assert.Empty(t, check(t, service+chartTestPod), "even with no server in sight")
+	assert.Len(t, check(t, byNumber+edit(t, chartTestPod, "Never", "Always")), 2, "a server need not declare a port that is found by number")
 }

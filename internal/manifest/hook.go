@@ -10,77 +10,60 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
+// A hook is replaced only if it is certainly a sleep, so only the plainest spellings are understood.
+// A command with a quote, a variable, a comment or a redirection matches none of these, and counts as work.
 var (
-	shell      = regexp.MustCompile(`^(ba|a|da|z|k)?sh$`)
-	shellFlags = regexp.MustCompile(`^(-[a-z]+|pipefail)$`)
-	comment    = regexp.MustCompile(`(?m)(^|\s)#.*$`)
-	separator  = regexp.MustCompile(`;|\n|&&|\|\|`)
-	variable   = regexp.MustCompile(`^\$\{?(\w+)\}?([smhd]?)$`)
+	shell       = regexp.MustCompile(`^(ba|a|da)?sh$`)
+	shellFlags  = regexp.MustCompile(`^-[eux]*c[eux]*$`)
+	firstSleep  = regexp.MustCompile(`^\s*(?:exec +)?(?:(?:/usr)?/bin/)?sleep +(\S+?)[ \t]*(?:$|;|\n|&&)`)
+	sleepLength = regexp.MustCompile(`^\d{1,6}(\.\d+)?[smh]?$`)
 )
 
-// PreStopSleep is how long the container's preStop hook is known to wait.
+// PreStopSleep is the length of the sleep with which the container's preStop hook begins.
 func (c Container) PreStopSleep() time.Duration {
-	wait, _ := c.readPreStop()
-	return wait
+	sleep, _ := c.readPreStop()
+	return sleep
 }
 
-// PreStopActs reports whether the container has a preStop hook that does anything but wait.
-func (c Container) PreStopActs() bool {
-	_, acts := c.readPreStop()
-	return acts
+// PreStopWorks reports whether the container has a preStop hook that may do anything but sleep.
+func (c Container) PreStopWorks() bool {
+	_, works := c.readPreStop()
+	return works
 }
 
-func (c Container) readPreStop() (wait time.Duration, acts bool) {
+func (c Container) readPreStop() (sleep time.Duration, works bool) {
 	hook := c.Get("lifecycle", "preStop")
-	if sleep := hook.Get("sleep"); sleep.Exists() || hook.Len() == 0 {
-		return time.Duration(sleep.Get("seconds").IntOr(0)) * time.Second, false
+	if action := hook.Get("sleep"); action.Exists() || hook.Len() == 0 {
+		return time.Duration(max(action.Get("seconds").IntOr(0), 0)) * time.Second, hook.Len() > 1
 	}
-	words := unwrapped(Texts(hook.Get("exec", "command")))
-	if len(words) == 0 {
-		return 0, true
-	}
-	if !shell.MatchString(path.Base(words[0])) {
-		return c.readCommand(words)
-	}
-	flags := slices.IndexFunc(words[1:], func(word string) bool { return !shellFlags.MatchString(word) && word != "--" })
-	if flags < 1 || !slices.ContainsFunc(words[1:1+flags], func(flag string) bool { return strings.Contains(flag, "c") }) {
-		return 0, true
-	}
-	for _, line := range separator.Split(comment.ReplaceAllString(words[1+flags], ""), -1) {
-		more, works := c.readCommand(unwrapped(strings.Fields(line)))
-		wait, acts = wait+more, acts || works
-	}
-	return wait, acts
-}
-
-// unwrapped drops the words that only run the next.
-func unwrapped(words []string) []string {
-	for len(words) > 0 && slices.Contains([]string{"exec", "env", "busybox"}, path.Base(words[0])) {
-		words = words[1:]
-	}
-	return words
-}
-
-// readCommand takes anything that it does not understand for work.
-func (c Container) readCommand(words []string) (wait time.Duration, acts bool) {
-	if len(words) == 0 {
-		return 0, false
-	}
-	switch path.Base(words[0]) {
-	case "sleep":
-	case "true", ":", "set", "exit", "echo":
-		// A hook's output goes nowhere, unless it is sent somewhere.
-		return 0, strings.ContainsAny(strings.Join(words, " "), "<>|&`(")
-	default:
-		return 0, true
-	}
-	for _, word := range words[1:] {
-		word = strings.Trim(word, `"'`)
-		if match := variable.FindStringSubmatch(word); match != nil {
-			word = c.Env(match[1]).Get("value").Text() + match[2]
+	var length, rest string
+	switch words := Texts(hook.Get("exec", "command")); {
+	case len(words) == 2 && isSystemProgram(words[0]) && path.Base(words[0]) == "sleep":
+		length = words[1]
+	case len(words) == 3 && isSystemProgram(words[0]) && shell.MatchString(path.Base(words[0])) && shellFlags.MatchString(words[1]):
+		if match := firstSleep.FindStringSubmatch(words[2]); match != nil {
+			length, rest = match[1], words[2][len(match[0]):]
 		}
-		d, err := config.Duration(word)
-		wait, acts = wait+d, acts || err != nil
 	}
-	return wait, acts
+	sleep, err := config.Duration(length)
+	if err != nil || !sleepLength.MatchString(length) {
+		return 0, true
+	}
+	return sleep, strings.TrimSpace(rest) != "" || hook.Len() > 1
+}
+
+// isSystemProgram is false for a program of the app's own, which may do anything whatever its name.
+func isSystemProgram(name string) bool {
+	return slices.Contains([]string{".", "/", "/bin", "/usr/bin"}, path.Dir(name)) && !strings.HasPrefix(name, ".")
+}
+
+// Hold returns what the container's hook asks of the sidecar, if it calls [config.HoldPath].
+func (c Container) Hold() (hold config.Hold, ok bool, err error) {
+	h, _ := c.PreStop()
+	path, query, _ := strings.Cut(h.Target(), "?")
+	if path != config.HoldPath {
+		return hold, false, nil
+	}
+	hold, err = config.ParseHold(query)
+	return hold, true, err
 }

@@ -14,18 +14,21 @@ type Mesh struct {
 	Evidence Place
 }
 
-// The meshes whose sidecars need to be told of shutdownproxy.
+// The meshes that are known to work with shutdownproxy.
 const (
+	Ambient = "Istio's ambient mesh"
 	Istio   = "Istio"
 	Linkerd = "Linkerd"
 )
 
-// meshSigns are the containers, and the prefixes of labels and annotations, that show a mesh.
-var meshSigns = []struct {
+// meshSign is the container, and the prefixes of labels and annotations, that show a mesh.
+type meshSign struct {
 	name, container string
 	prefixes        []string
-}{
-	{"Istio's ambient mesh", "", []string{"istio.io/dataplane-mode", "ambient.istio.io/"}},
+}
+
+var meshSigns = []meshSign{
+	{Ambient, "", []string{"istio.io/dataplane-mode", "ambient.istio.io/"}},
 	{Istio, "istio-proxy", []string{"sidecar.istio.io/", "traffic.sidecar.istio.io/", "proxy.istio.io/", "inject.istio.io/", "istio.io/rev", "istio-injection"}},
 	{Linkerd, "linkerd-proxy", []string{"linkerd.io/inject", "config.linkerd.io/", "config.alpha.linkerd.io/", "config.beta.linkerd.io/"}},
 	{"Consul", "consul-dataplane", []string{"consul.hashicorp.com/connect-inject"}},
@@ -34,8 +37,13 @@ var meshSigns = []struct {
 
 // meshSwitches turn a mesh off, with one of a few words.
 var meshSwitches = map[string]string{
-	"istio.io/dataplane-mode": "Istio's ambient mesh", "sidecar.istio.io/inject": Istio, "istio-injection": Istio, "linkerd.io/inject": Linkerd,
+	"istio.io/dataplane-mode": Ambient, "sidecar.istio.io/inject": Istio, "istio-injection": Istio, "linkerd.io/inject": Linkerd,
 	"consul.hashicorp.com/connect-inject": "Consul", "kuma.io/sidecar-injection": "Kuma",
+}
+
+// IsMeshProxy reports whether the container is a mesh's.
+func (c Container) IsMeshProxy() bool {
+	return slices.ContainsFunc(meshSigns, func(sign meshSign) bool { return sign.container != "" && sign.container == c.Name() })
 }
 
 // meshIn reads a pod's or a namespace's metadata. It also returns the meshes that are turned off.

@@ -3,11 +3,10 @@ package manifest
 import (
 	"cmp"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Object is one Kubernetes object.
@@ -15,11 +14,6 @@ type Object struct {
 	*yamldoc.Value
 	file            *yamldoc.File
 	kind, namespace string
-}
-
-// sharesNamespace allows for an object that names none, and so can be applied to any.
-func (o Object) sharesNamespace(other Object) bool {
-	return o.namespace == "" || other.namespace == "" || o.namespace == other.namespace
 }
 
 // Name is metadata.name.
@@ -53,12 +47,5 @@ func (o Object) At(values ...*yamldoc.Value) Place {
 }
 
 func (p Place) String() string {
-	return Printable(fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Object))
-}
-
-var unprintable = regexp.MustCompile(`[^\pL\pM\pN\pP\pS ]`)
-
-// Printable keeps a manifest's text from forging lines or driving a terminal.
-func Printable(text string) string {
-	return unprintable.ReplaceAllStringFunc(text, func(r string) string { return strings.Trim(strconv.Quote(r), `"`) })
+	return printable.Line(fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Object))
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 // The record lives in users' repositories and clusters. Whatever a released
@@ -16,8 +18,8 @@ import (
 const (
 	RecordAnnotation = "shutdownproxy/restore"
 	FirstFormat      = 1
-	// LatestFormat adds OpDrop, and is written only where that is used.
-	LatestFormat = 2
+	// LatestFormat is the first in which every container is held, and none need be the app.
+	LatestFormat = 3
 )
 
 // Record is what Remove needs to know about an injection.
@@ -31,6 +33,11 @@ type Record struct {
 	// Routes are the relay's port and the app's, on which the changes to ports depend.
 	Routes  [][2]int `json:"routes,omitempty"`
 	Changes []Change `json:"changes"`
+}
+
+// HasApp reports whether the injection treated one container as the app.
+func (r Record) HasApp() bool {
+	return r.Format < LatestFormat || r.Container != "" || slices.ContainsFunc(r.Changes, func(c Change) bool { return strings.HasPrefix(c.At, "app/") })
 }
 
 // MovedNames returns the routes whose traffic port closes, since the app stayed where it was.
@@ -96,7 +103,8 @@ func RecordedApp(w *Workload, r Record) (Container, bool) {
 	}
 	return Only(w.RegularContainers(), func(c Container) bool {
 		hook, _ := c.PreStop()
-		return hook.Path() == AppHookPath || WrapperLength(c.Get("command")) > 0
+		hold, held, _ := c.Hold()
+		return held && hold.Container == r.Container || hook.Path() == config.AppHookPath || WrapperLength(c.Get("command")) > 0
 	})
 }
 

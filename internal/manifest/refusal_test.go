@@ -28,38 +28,32 @@ func TestAnUnsafeInjectionIsRefusedWithItsLineAndSteps(t *testing.T) {
 		options  options
 		at, want string
 	}{
-		"a numeric targetPort":     {web(t, "targetPort: http", "targetPort: 8080"), options{}, "targetPort", "1. Set the Service's targetPort to http"},
-		"a quoted one":             {web(t, "targetPort: http", `targetPort: "8080"`), options{}, "targetPort", "--app-port-env"},
-		"an implied one":           {web(t, "- port: 80\n      targetPort: http", "- port: 8080"), options{}, "- port: 8080", "by number"},
-		"one beside a named one":   {web(t, "targetPort: http", "targetPort: http\n    - {port: 81, targetPort: 8080}"), options{}, "port: 81", "by number"},
-		"a port without a name":    {web(t, "kind: Service", "kind: Other", "- name: http\n             ", "-"), options{}, "containerPort", "1. Give port 8080 of container app a name"},
-		"a name that leads astray": {web(t, "targetPort: http", "targetPort: web"), options{}, "targetPort", "no container of Deployment/web has a port named web"},
-		"the host's network":       {web(t, podField, inPod("hostNetwork: true")), options{}, "hostNetwork", "--app-port-env"},
+		"a numeric targetPort":   {web(t, "targetPort: http", "targetPort: 8080"), options{}, "targetPort", "Set the Service's targetPort to http"},
+		"a quoted one":           {web(t, "targetPort: http", `targetPort: "8080"`), options{}, "targetPort", "--app-port-env"},
+		"an implied one":         {web(t, "- port: 80\n      targetPort: http", "- port: 8080"), options{}, "- port: 8080", "by number"},
+		"one beside a named one": {web(t, "targetPort: http", "targetPort: http\n    - {port: 81, targetPort: 8080}"), options{}, "port: 81", "by number"},
+		"a port without a name":  {web(t, "kind: Service", "kind: Other", "- name: http\n             ", "-"), options{}, "containerPort", "Give port 8080 of container app a name"},
+		"the host's network":     {web(t, podField, inPod("hostNetwork: true")), options{}, "hostNetwork", "--app-port-env"},
 		"the host's low port": {
 			web(t, podField, inPod("hostNetwork: true"), "containerPort: 8080", "containerPort: 80"), options{AppPortEnv: "PORT"}, "hostNetwork", "--form wrapper",
 		},
 		"UDP on the same port": {
 			web(t, "          env:\n", "            - {containerPort: 8080, protocol: UDP}\n          env:\n"), options{AppPortEnv: "PORT"}, "UDP", "cannot be relayed",
 		},
-		"a policy by number":     {web(t) + policy, options{}, "ports: [{port: 8080}]", "admit 9741 too"},
+		"a policy by number":     {web(t) + policy, options{}, "ports: [{port: 8080}]", "Name 9741 there too"},
 		"an address, not a port": {web(t, "name: MOTD", "name: ADDR"), options{AppPortEnv: "ADDR"}, "value: |", "not the bare number"},
 		"which port to move":     {web(t, "targetPort: http", "targetPort: 8080\n    - {port: 81}"), options{AppPortEnv: "PORT"}, "- name: app", "first --port"},
 		"an unknown --port":      {web(t), options{Ports: []string{"grpc"}}, "ports:\n            -", "no TCP port grpc"},
-		"a preStop":              {web(t, appField, inApp("lifecycle: {preStop: {exec: {command: [/flush]}}}")), options{}, "lifecycle", "does more than sleep"},
+		"a preStop":              {web(t, appField, inApp("lifecycle: {preStop: {exec: {command: [/flush]}}}")), options{}, "lifecycle", "may do more than sleep"},
 		"no entrypoint":          {web(t, "command:", "args:"), options{Form: injector.FormWrapper}, "- name: app", "docker inspect"},
 		"no such container":      {web(t), options{Container: "main"}, "containers:", "there is no container main"},
-		"a probe's bad port":     {web(t, "port: 8080", "port: web"), options{}, "port: web", "neither a number nor a port"},
-		"clashing headers": {
-			web(t, "path: /healthz", "httpHeaders: [{name: A, value: b}]", "tcpSocket:", "httpGet:\n              httpHeaders: [{name: a, value: c}]"),
-			options{}, "readinessProbe", "header A different values",
-		},
-		"a taken name":          {web(t, podField, inPod("volumes: [{name: shutdownproxy}]")), options{}, "volumes", "is taken"},
-		"Windows":               {web(t, podField, inPod("os: {name: windows}")), options{}, "os:", "Windows"},
-		"an unknown user":       {web(t), options{Supervise: true}, "- name: app", "runAsUser"},
-		"a wait past the limit": {web(t), options{Flags: []string{"--min-wait=20", "--max-wait=10"}}, "apiVersion: apps", "--min-wait 20s does not fit"},
-		"a blind watchdog":      {web(t), options{Flags: []string{"--watchdog"}}, "apiVersion: apps", "--supervise"},
-		"a Job's sidecar":       {web(t, podField, inPod("restartPolicy: Never")), options{Form: injector.FormSidecar}, "restartPolicy", "--form native"},
-		"a Knative sidecar":     {knative, options{Form: injector.FormSidecar}, "apiVersion", "only a wrapper can drain"},
+		"a taken name":           {web(t, podField, inPod("volumes: [{name: shutdownproxy}]")), options{}, "volumes", "is taken"},
+		"Windows":                {web(t, podField, inPod("os: {name: windows}")), options{}, "os:", "Windows"},
+		"an unknown user":        {web(t, podField, inPod("securityContext: {runAsNonRoot: true}")), options{Supervise: true}, "- name: app", "runAsUser"},
+		"a wait past the limit":  {web(t), options{Flags: []string{"--min-wait=20", "--max-wait=10"}}, "apiVersion: apps", "--min-wait 20s does not fit"},
+		"a blind watchdog":       {web(t, "livenessProbe", "startupProbe"), options{Flags: []string{"--watchdog"}}, "apiVersion: apps", "set --liveness"},
+		"a Job's sidecar":        {web(t, podField, inPod("restartPolicy: Never")), options{Form: injector.FormSidecar}, "restartPolicy", "--form native"},
+		"a Knative sidecar":      {knative, options{Form: injector.FormSidecar}, "apiVersion", "only a wrapper can drain"},
 		"a short Knative timeout": {
 			edit(t, knative, "timeoutSeconds: 120", "timeoutSeconds: 30"), options{}, "timeoutSeconds", "Raise timeoutSeconds",
 		},
@@ -75,17 +69,11 @@ func TestAnUnsafeInjectionIsRefusedWithItsLineAndSteps(t *testing.T) {
 	}
 }
 
-func TestAPolicyThatStillAdmitsTheRelayIsNoObstacle(t *testing.T) {
-	for _, pair := range [][]string{{"port: 8080", "port: http"}, {"port: 8080", "port: 8080, endPort: 9999"}, {"operator: In", "operator: NotIn"}} {
-		inject(t, web(t)+edit(t, policy, pair...), relayOnly)
-	}
-	inject(t, web(t)+policy, options{AppPortEnv: "PORT", Drain: injector.DrainRelay})
-}
-
 func TestBadOptionsNameTheFlag(t *testing.T) {
 	for want, o := range map[string]options{
 		"--image \"a b\" has a space":    {Image: "a b"},
 		"--drain \"both\"":               {Drain: "both"},
+		"--capture \"8080\"":             {Capture: "8080"},
 		"--form \"pod\" is not":          {Form: "pod"},
 		"--balancer \"elb\"":             {Balancer: "elb"},
 		"--app-port-env \"PORT=1\"":      {AppPortEnv: "PORT=1"},
@@ -109,7 +97,7 @@ func TestAMalformedManifestIsAnErrorAtItsLine(t *testing.T) {
 		"in.yaml:32: Deployment/web: containerPort must be a whole number":           web(t, "containerPort: 8080", "containerPort: http"),
 		"in.yaml:26: Deployment/web: terminationGracePeriodSeconds must be a whole":  web(t, podField, inPod("terminationGracePeriodSeconds: 30s")),
 		"in.yaml:26: Deployment/web: containers must be a list of maps":              web(t, podField, podField+"        - app\n"),
-		"in.yaml:1: Pod/a\\x1b[2J: containers is empty":                              `{kind: Pod, metadata: {name: "a\e[2J"}, spec: {containers: []}}`,
+		"in.yaml:1: Pod/a\\u001b[2J: containers is empty":                            `{kind: Pod, metadata: {name: "a\e[2J"}, spec: {containers: []}}`,
 		"in.yaml:2: this object has an apiVersion but no kind":                       web(t, "kind: Service\n", ""),
 		`in.yaml:3: kind "service." is not one that Kubernetes knows; write Service`: web(t, "kind: Service", "kind: service."),
 		`in.yaml:13: kind "Ｄeployment" is not one`:                                   web(t, "kind: Deployment", "kind: Ｄeployment"),
@@ -118,33 +106,4 @@ func TestAMalformedManifestIsAnErrorAtItsLine(t *testing.T) {
 		_, _, err := tryInject(text, options{})
 		assert.ErrorContains(t, err, want)
 	}
-}
-
-func TestADatabaseIsRelayedOnlyOnRequest(t *testing.T) {
-	database := web(t, "containerPort: 8080", "containerPort: 5432", "port: 8080", "port: 5432")
-	_, _, err := tryInject(database, relayOnly)
-	require.ErrorContains(t, err, "every client is on loopback")
-	got, _ := inject(t, database, options{Ports: []string{"5432"}})
-	assert.Contains(t, podOf(t, got).args(), "--upstream=:5432")
-}
-
-func TestThePortThatAVariableSetsIsNeverGuessed(t *testing.T) {
-	management := web(t, "targetPort: http", "targetPort: http\n    - {port: 8081}")
-	_, _, err := tryInject(management, options{AppPortEnv: "SERVER_PORT", Drain: injector.DrainRelay})
-	require.ErrorContains(t, err, "nothing shows which port SERVER_PORT sets")
-	got, _ := inject(t, management, options{AppPortEnv: "MANAGEMENT_SERVER_PORT", Ports: []string{"8081", "http"}})
-	assert.Subset(t, podOf(t, got).args(), []string{"--listen=:8081", "--upstream=:9741", "--route=9742=:8080"})
-}
-
-func TestAdviceOnAHookFitsWhatItDoes(t *testing.T) {
-	hooked := func(script string) string {
-		return web(t, appField, inApp("lifecycle: {preStop: {exec: {command: [/bin/sh, -c, '"+script+"']}}}"))
-	}
-	_, _, err := tryInject(hooked("sleep 5; nginx -s quit"), options{})
-	require.ErrorContains(t, err, "If it stops the app")
-	assert.NotContains(t, err.Error(), "--min-wait")
-
-	got, notes := inject(t, hooked("sleep 5; flush"), options{Form: injector.FormWrapper})
-	assert.Contains(t, notes, "must not stop the app")
-	assert.Empty(t, check(t, edit(t, got, "--grace=55s", "--grace=50s")), "check accepts the lower --grace that the note advises")
 }

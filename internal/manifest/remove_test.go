@@ -51,7 +51,7 @@ func TestEditsMadeSinceTheInjectionSurviveRemoval(t *testing.T) {
 }
 
 func TestWhatTheUserPutInOurPlacesStays(t *testing.T) {
-	got, notes, err := tryRemove(edit(t, fixture(t, "deployment-injected.yaml"),
+	got, notes, err := tryRemove(edit(t, fixture(t, "f451273/deployment.yaml"),
 		"terminationGracePeriodSeconds: 60\n", "terminationGracePeriodSeconds: 90\n",
 		"      annotations:\n", "      annotations:\n        team: shop\n",
 		"      initContainers:\n", "      initContainers:\n        - {name: migrate, image: m}\n",
@@ -69,7 +69,7 @@ func TestWhatTheUserPutInOurPlacesStays(t *testing.T) {
 }
 
 func TestRemovalFinishesWhatWasBegunByHand(t *testing.T) {
-	halfDone, _, _ := strings.Cut(fixture(t, "deployment-injected.yaml"), "      initContainers:")
+	halfDone, _, _ := strings.Cut(fixture(t, "f451273/deployment.yaml"), "      initContainers:")
 	halfDone += "# The end.\n"
 	require.NotEmpty(t, check(t, halfDone))
 	assert.Equal(t, web(t), remove(t, halfDone))
@@ -98,12 +98,12 @@ func TestAnUnsafeRemovalIsRefused(t *testing.T) {
 		"relayed port 9741 to 8080, and that has been changed": {"--upstream=:8080", "--upstream=3000"},
 		"sends to port 7000":                                   {"- sidecar\n", "- sidecar\n            - --route=7000=7001\n", "targetPort: http", "targetPort: http\n    - {port: 7000}"},
 		"without the annotation":                               {"shutdownproxy/restore", "other"},
-		"has format 3, from a newer":                           {`"format":1`, `"format":3`},
+		"has format 4, from a newer":                           {`"format":1`, `"format":4`},
 		"is damaged (invalid character":                        {`"changes":`, `"changes"`},
 		"is damaged (unknown op \"teleport\")":                 {`"op":"add"`, `"op":"teleport"`},
 		"is damaged (its format or ports are m":                {`"ports":[9740,9741],`, ``},
 	} {
-		_, _, err := tryRemove(edit(t, fixture(t, "deployment-injected.yaml"), edits...))
+		_, _, err := tryRemove(edit(t, fixture(t, "f451273/deployment.yaml"), edits...))
 		var refusal *injector.Refusal
 		require.ErrorAs(t, err, &refusal, want)
 		assert.Contains(t, refusal.Error(), want)
@@ -113,7 +113,7 @@ func TestAnUnsafeRemovalIsRefused(t *testing.T) {
 func TestARenamedPortGetsTheAppsNumberBack(t *testing.T) {
 	// Without the Service, as from kubectl get deployment, nothing else would show the mistake.
 	before := web(t, "kind: Service", "kind: Other", "port: http\n          readinessProbe", "port: 8080\n          readinessProbe")
-	injected, _ := inject(t, before, options{})
+	injected, _ := inject(t, before, relayOnly)
 	assert.Equal(t, edit(t, before, "- name: http", "- name: web"), remove(t, edit(t, injected, "- name: http", "- name: web")))
 }
 
@@ -124,24 +124,13 @@ func TestAKnativePortNamedSinceKeepsItsProtocol(t *testing.T) {
 }
 
 func TestRemovalRefusesToRestoreAProbeToANameThatHasGone(t *testing.T) {
-	_, _, err := tryRemove(edit(t, fixture(t, "deployment-injected.yaml"), "- name: http", "- name: web", "targetPort: http", "targetPort: web"))
+	_, _, err := tryRemove(edit(t, fixture(t, "f451273/deployment.yaml"), "- name: http", "- name: web", "targetPort: http", "targetPort: web"))
 	assert.ErrorContains(t, err, `the livenessProbe would go back to the port name "http"`)
 }
 
 func TestRemovalRefusesWhereAPolicyAdmitsOnlyTheRelay(t *testing.T) {
-	injected := fixture(t, "deployment-injected.yaml")
+	injected := fixture(t, "f451273/deployment.yaml")
 	_, _, err := tryRemove(injected + edit(t, policy, "port: 8080", "port: 9741"))
-	require.ErrorContains(t, err, "would block the app's own port 8080")
+	require.ErrorContains(t, err, "and not the app's own port 8080")
 	remove(t, injected+edit(t, policy, "{port: 8080}", "{port: 8080}, {port: 9741}"))
-}
-
-func TestRemovalPointsOutAHealthCheckThatHasMoved(t *testing.T) {
-	injected := fixture(t, "deployment-injected.yaml")
-	_, notes, err := tryRemove(injected)
-	require.NoError(t, err)
-	assert.Empty(t, notes)
-
-	_, notes, err = tryRemove(edit(t, injected, "--liveness=/healthz", "--liveness=/v2/alive"))
-	require.NoError(t, err)
-	assert.Contains(t, notes, "asks for /healthz again, but --liveness asked for /v2/alive")
 }

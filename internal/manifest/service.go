@@ -1,7 +1,9 @@
 package manifest
 
 import (
+	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
@@ -45,44 +47,49 @@ func (s *Set) linkServices() {
 		if len(selector.Keys()) == 0 || service.Get("spec", "type").Text() == "ExternalName" {
 			continue
 		}
-		for _, w := range s.labelled(selector) {
-			if !w.Knative && w.sharesNamespace(service) {
+		for _, w := range s.selected(service.namespace, yamldoc.Map().Set("matchLabels", selector)) {
+			if !w.Knative {
 				w.Services = append(w.Services, service)
 			}
 		}
 	}
-	s.unlinkBystanders()
-}
-
-// unlinkBystanders frees the workloads that only share a Service's labels, as
-// a chart's test pod, migration or worker does with the server beside it.
-func (s *Set) unlinkBystanders() {
-	served := map[*yamldoc.Value]bool{}
 	for _, w := range s.Workloads {
-		for _, port := range w.ServicePorts() {
-			served[port.Service.Value] = served[port.Service.Value] || port.Owner.Value != nil
-		}
-	}
-	for _, w := range s.Workloads {
-		// One that runs shutdownproxy in front of a port is meant to serve.
-		if wired := FindWiring(w); wired != nil && len(wired.Routes)+len(wired.Flags.Config.Watch) > 0 && !w.Record().Exists() {
-			continue
-		}
-		reaches := map[*yamldoc.Value]bool{}
-		for _, port := range w.ServicePorts() {
-			// A pod without the name is no endpoint. A number reaches any pod, but a job that does not declare it is not listening.
-			missed := port.Owner.Value == nil && (port.Named || w.RunsToCompletion())
-			reaches[port.Service.Value] = reaches[port.Service.Value] || !missed
-		}
-		w.Services = slices.DeleteFunc(w.Services, func(service Object) bool { return served[service.Value] && !reaches[service.Value] })
+		w.unlinkBystander()
 	}
 }
 
-// AmongServices reports whether the input has any Service at all.
-func (w *Workload) AmongServices() bool { return len(w.set.others["Service"]) > 0 }
+// unlinkBystander drops the Services whose labels a workload only shares, as a chart's test pod, migration or worker does.
+func (w *Workload) unlinkBystander() {
+	reaches := map[*yamldoc.Value]bool{}
+	for _, port := range w.ServicePorts() {
+		// A pod without the name is no endpoint. A number reaches any pod, but a job that does not declare it is not listening.
+		missed := port.Owner.Value == nil && (port.Named || w.RunsToCompletion())
+		reaches[port.Service.Value] = reaches[port.Service.Value] || !missed
+	}
+	w.Services = slices.DeleteFunc(w.Services, func(service Object) bool {
+		reached, hasTCP := reaches[service.Value]
+		return hasTCP && !reached && !w.isSetUpToServe()
+	})
+}
+
+// isSetUpToServe reports whether somebody has put shutdownproxy in front of a port by hand.
+func (w *Workload) isSetUpToServe() bool {
+	program := FindProgram(w)
+	return program != nil && len(program.Routes)+len(program.Observed()) > 0 && !w.Record().Exists()
+}
 
 // ServicePorts returns the TCP ports of the Services that select the pods.
 func (w *Workload) ServicePorts() []ServicePort {
+	// Where two containers declare a name or a number, the first has it.
+	declared := map[string]ServicePort{}
+	for _, c := range slices.Backward(w.Containers()) {
+		for _, port := range slices.Backward(c.Ports()) {
+			owned := ServicePort{Number: port.Number, Owner: c}
+			if declared[strconv.Itoa(port.Number)] = owned; port.Name != "" {
+				declared[port.Name] = owned
+			}
+		}
+	}
 	var ports []ServicePort
 	for _, service := range w.Services {
 		for _, v := range service.Get("spec", "ports").Items() {
@@ -94,21 +101,12 @@ func (w *Workload) ServicePorts() []ServicePort {
 				target = v.Get("port")
 			}
 			number, numeric := target.Int()
-			port := ServicePort{Value: v, Service: service, Named: !numeric, Number: number}
-			for _, c := range w.Containers() {
-				if n := c.PortNumber(target); n != 0 && c.Declared(n) != nil {
-					port.Number, port.Owner = n, c
-					break
-				}
+			key := target.Text()
+			if numeric {
+				key = strconv.Itoa(number)
 			}
-			ports = append(ports, port)
+			ports = append(ports, ServicePort{v, service, !numeric, cmp.Or(number, declared[key].Number), declared[key].Owner})
 		}
 	}
 	return ports
-}
-
-func hasLabels(labels, wanted *yamldoc.Value) bool {
-	return !slices.ContainsFunc(wanted.Keys(), func(key string) bool {
-		return labels.Get(key) == nil || labels.Get(key).Text() != wanted.Get(key).Text()
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
@@ -20,15 +21,17 @@ type Set struct {
 	// FromFunction means that the input is a ResourceList, which is what Kustomize gives a function.
 	FromFunction bool
 
-	// A whole cluster has thousands of each kind, so nothing is found by going through them all for each workload.
-	others  map[string][]Object // by kind
-	byLabel map[[2]string][]*Workload
-	fronts  map[string][]front // by the name of the Service
-	// wideRules may concern any pod.
-	wideRules []portRule
-	mentions  map[int][]mention
-	meshes    map[string]Mesh     // by namespace
-	scalers   map[string][]Object // by KIND/NAME of their target
+	others     map[string][]Object // by kind
+	namespaces map[string]Object
+	// byLabel has each workload under KEY=VALUE for each of its pods' labels, and under "".
+	byLabel index[*Workload]
+	fronts  index[front] // by the name of the Service
+	// Policies matter only where a port moves, so they are read when they are first asked about.
+	policiesRead sync.Once
+	mentions     map[*yamldoc.Value][]mention // by workload
+	wideMentions index[mention]
+	meshes       map[string]Mesh // by namespace
+	scalers      index[Object]   // by KIND/NAME of their target
 }
 
 // NewSet finds the objects in files, and shares their values.
@@ -75,34 +78,67 @@ func ForPod(pod []byte, others ...[]byte) (*Workload, error) {
 }
 
 func (s *Set) link() {
-	s.byLabel = map[[2]string][]*Workload{}
+	s.byLabel, s.scalers, s.namespaces = index[*Workload]{}, index[Object]{}, map[string]Object{}
 	for _, w := range s.Workloads {
+		s.byLabel.add(w.namespace, "", w)
 		for _, key := range w.Labels().Keys() {
-			label := [2]string{key, w.Labels().Get(key).Text()}
-			s.byLabel[label] = append(s.byLabel[label], w)
+			s.byLabel.add(w.namespace, key+"="+w.Labels().Get(key).Text(), w)
 		}
 	}
-	s.scalers = map[string][]Object{}
 	for _, scaler := range s.others["HorizontalPodAutoscaler"] {
 		target := scaler.Get("spec", "scaleTargetRef")
-		name := target.Get("kind").Text() + "/" + target.Get("name").Text()
-		s.scalers[name] = append(s.scalers[name], scaler)
+		s.scalers.add(scaler.namespace, target.Get("kind").Text()+"/"+target.Get("name").Text(), scaler)
+	}
+	for _, namespace := range s.others["Namespace"] {
+		s.namespaces[namespace.Name()] = namespace
 	}
 	s.linkServices()
 	s.linkBalancers()
-	s.linkPolicies()
 	s.linkMeshes()
 }
 
-// labelled returns the workloads whose pods have all of some labels.
-func (s *Set) labelled(labels *yamldoc.Value) []*Workload {
-	fewest := s.Workloads
-	for _, key := range labels.Keys() {
-		if those := s.byLabel[[2]string{key, labels.Get(key).Text()}]; len(those) < len(fewest) {
-			fewest = those
+// selected returns the workloads of a namespace, or of all if it is "", whose pods a label selector matches.
+// It tries only those that meet the narrowest of the selector's requirements.
+func (s *Set) selected(namespace string, selector *yamldoc.Value) (found []*Workload) {
+	// Each requirement is met by any one of a few labels.
+	requirements := [][]string{{""}}
+	for _, key := range selector.Get("matchLabels").Keys() {
+		requirements = append(requirements, []string{key + "=" + selector.Get("matchLabels", key).Text()})
+	}
+	for _, expression := range selector.Get("matchExpressions").Items() {
+		var labels []string
+		for _, value := range slices.Compact(slices.Sorted(slices.Values(Texts(expression.Get("values"))))) {
+			labels = append(labels, expression.Get("key").Text()+"="+value)
+		}
+		if expression.Get("operator").Text() == "In" {
+			requirements = append(requirements, labels)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(fewest), func(w *Workload) bool { return !hasLabels(w.Labels(), labels) })
+	count := func(labels []string) (n int) {
+		for _, label := range labels {
+			n += s.byLabel.count(namespace, label)
+		}
+		return n
+	}
+	narrowest := slices.MinFunc(requirements, func(a, b []string) int { return count(a) - count(b) })
+	for _, label := range narrowest {
+		found = append(found, s.byLabel.get(namespace, label)...)
+	}
+	return slices.DeleteFunc(found, func(w *Workload) bool { return !selects(selector, w.Labels()) })
+}
+
+func selects(selector, labels *yamldoc.Value) bool {
+	for _, expression := range selector.Get("matchExpressions").Items() {
+		label := labels.Get(expression.Get("key").Text())
+		listed := label != nil && slices.Contains(Texts(expression.Get("values")), label.Text())
+		holds := map[string]bool{"In": listed, "NotIn": !listed, "Exists": label != nil, "DoesNotExist": label == nil}
+		if !holds[expression.Get("operator").Text()] {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(selector.Get("matchLabels").Keys(), func(key string) bool {
+		return labels.Get(key) == nil || labels.Get(key).Text() != selector.Get("matchLabels", key).Text()
+	})
 }
 
 // sorted returns the objects of the kinds that match, in an order that repeats.

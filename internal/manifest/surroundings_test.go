@@ -29,6 +29,8 @@ func TestEachBalancerThatSendsToPodsGivesItsWait(t *testing.T) {
 		ingress("azure-application-gateway", "", "web"): "90s", ingress("gce", "", "web"): "60s", ingress("nginx", "", "web"): "",
 		gateway("gke-l7-global-external-managed"): "60s", gateway("azure-alb-external"): "90s", gateway("envoy"): "",
 		object("networking.gke.io/v1", "HealthCheckPolicy", "spec: {targetRef: {kind: Service, name: web}}"): "60s",
+		ingress("web", "", "web") + object("networking.k8s.io/v1", "IngressClass", "spec: {controller: ingress.k8s.aws/alb, parameters: {name: web}}") +
+			object("elbv2.k8s.aws/v1beta1", "IngressClassParams", "spec: {targetType: ip}"): "70s",
 		binding("ip"): "120s", binding("instance"): "",
 	} {
 		got, _ := inject(t, web(t)+more, options{})
@@ -36,32 +38,13 @@ func TestEachBalancerThatSendsToPodsGivesItsWait(t *testing.T) {
 	}
 }
 
-func TestAMeshIsToldOfTheAdminPortAndTheDrain(t *testing.T) {
-	got, _ := inject(t, web(t, podLabels, annotated(`sidecar.istio.io/inject: "true", traffic.sidecar.istio.io/excludeInboundPorts: "15"`)), options{})
-	assert.Contains(t, got, `excludeInboundPorts: "15,9740"`)
-	assert.Contains(t, got, "terminationDrainDuration: 30s")
-
-	// As a webhook finds a pod that the mesh has had first.
-	got, notes := inject(t, web(t, podField, inPod("initContainers: [{name: linkerd-init, args: [--inbound-ports-to-ignore, '4190,4191']}]")+"        - {name: linkerd-proxy, image: p}\n"), options{})
-	assert.Contains(t, got, "'4190,4191,9740'")
-	assert.Contains(t, notes, "proxy-wait-before-exit-seconds to 30")
-
-	got, _ = inject(t, web(t, podLabels, annotated(`sidecar.istio.io/inject: "false"`))+"---\n{kind: Namespace, metadata: {name: a, labels: {istio.io/rev: x}}}\n", options{})
-	assert.Contains(t, podOf(t, got).args(), "--listen=:9741")
-}
-
 func TestAShiftedAutoscalerIsNotedWithItsFigures(t *testing.T) {
 	scaler := object("autoscaling/v2", "HorizontalPodAutoscaler",
 		"spec: {scaleTargetRef: {kind: Deployment, name: web}, metrics: [{resource: {name: cpu, target: {averageUtilization: 70}}}]}")
 	_, notes := inject(t, web(t)+scaler, options{})
-	assert.Contains(t, notes, "adds 10m to the 100m of cpu that Deployment/web requests, so the target of 70% now means up to 77% of that; set it to 64%")
+	assert.Contains(t, notes, "lower the target from 70% to 64%")
 	_, notes = inject(t, web(t)+edit(t, scaler, "resource:", "containerResource:"), options{})
 	assert.Empty(t, notes)
-}
-
-func TestAPodsOwnResourcesAreNotExceeded(t *testing.T) {
-	got, _ := inject(t, web(t, podField, inPod("resources: {limits: {cpu: 100m, memory: 64Mi}}")), options{})
-	assert.Nil(t, podOf(t, got).proxy().Get("resources"))
 }
 
 func TestAWrapperChangesNothingElseForTheApp(t *testing.T) {
@@ -72,45 +55,52 @@ func TestAWrapperChangesNothingElseForTheApp(t *testing.T) {
 		"--fallback-to-logs=true": {appField, inApp("terminationMessagePolicy: FallbackToLogsOnError")},
 		"--keep-port=true":        {"          env:\n", "          env:\n            - {name: PORT, value: '3000'}\n"},
 	} {
-		got, _ := inject(t, web(t, edits...), options{Form: injector.FormWrapper})
+		got, _ := inject(t, web(t, edits...), options{Form: injector.FormWrapper, Drain: injector.DrainRelay})
 		assert.Contains(t, words(podOf(t, got).app().Get("command")), want)
 		assert.Contains(t, got, "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: shutdownproxy")
 	}
 }
 
-func TestAProbeThatShutdownproxyCannotMakeStaysWithTheApp(t *testing.T) {
-	got, _ := inject(t, web(t, "path: /healthz\n", "path: /healthz\n              protocol: HTTP2\n", "tcpSocket:", "grpc:\n              mode: TLS"), options{})
-	p := podOf(t, got)
-	assert.JSONEq(t, `{"httpGet": {"path": "/healthz", "protocol": "HTTP2", "port": 8080}}`, asJSON(p.app().Get("livenessProbe")))
-	assert.JSONEq(t, `{"mode": "TLS", "port": 8080}`, asJSON(p.app().Get("readinessProbe", "grpc")))
-	assert.NotRegexp(t, "--liveness|--readiness", p.args())
-	assert.Equal(t, "/readyz", p.proxy().Get("readinessProbe", "httpGet", "path").Text())
+func TestAServicesAnnotationsGiveAWaitOnlyIfTheBalancerSendsToPods(t *testing.T) {
+	const aws, neg = "service.beta.kubernetes.io/aws-load-balancer-", `cloud.google.com/neg: '{"ingress":true}'`
+	for _, c := range []struct{ annotations, more, wait string }{
+		{aws + "type: nlb", "", ""}, {aws + "type: external", "", ""}, {aws + "type: nlb-ip", "", "120s"},
+		{neg, "", ""}, {neg + ", cloud.google.com/neg-status: '{}'", "", "60s"}, {`cloud.google.com/neg: '{"exposed_ports":{}}'`, "", "60s"},
+		{neg, object("networking.k8s.io/v1", "Ingress", "spec: {defaultBackend: {service: {name: web}}}"), "60s"},
+	} {
+		got, _ := inject(t, web(t, "  name: web\n", "  name: web\n  annotations: {"+c.annotations+"}\n")+c.more, options{})
+		assert.Equal(t, c.wait, strings.TrimPrefix(regexp.MustCompile(`--min-wait=\w+`).FindString(got), "--min-wait="), c)
+	}
+}
 
-	got, _ = inject(t, edit(t, fixture(t, "knative.yaml"), "port: 8080", "port: 7000"), options{})
+func TestAMeshsProxyIsMadeToOutlastTheDrainAndItsOwnListIsNotReplaced(t *testing.T) {
+	const istio = `sidecar.istio.io/inject: "true"`
+	got, notes := inject(t, web(t, podLabels, annotated(istio)), options{})
+	assert.Contains(t, got, `sidecar.istio.io/nativeSidecar: "true"`)
+	assert.NotContains(t, got, "excludeInboundPorts", "that would replace the list of the whole mesh")
+	assert.Empty(t, notes)
+
+	got, _ = inject(t, web(t, podLabels, annotated(istio+`, traffic.sidecar.istio.io/excludeInboundPorts: "15"`)), options{})
+	assert.Contains(t, got, `excludeInboundPorts: "15,9740"`)
+
+	got, notes = inject(t, edit(t, hooked(t, "sleep: {seconds: 5}"), podLabels, annotated(istio+`, sidecar.istio.io/nativeSidecar: "false"`)), options{})
+	assert.Equal(t, pair("5s"), holds(t, got), "a hook through an ordinary proxy can fail, and the sleep cannot")
+	assert.Contains(t, notes, "may stop before a drain has ended")
+
+	got, _ = inject(t, web(t, podLabels, annotated(`sidecar.istio.io/inject: "false"`))+"---\n{kind: Namespace, metadata: {name: a, labels: {istio.io/rev: x}}}\n", options{})
+	assert.Contains(t, podOf(t, got).args(), "--capture=8080")
+}
+
+func TestAPodThatAMeshHasHadFirstIsInjected(t *testing.T) {
+	const proxy = "        - {name: linkerd-proxy, image: p, ports: [{containerPort: 4143}]}\n"
+	got, _ := inject(t, web(t, podField, inPod("initContainers: [{name: linkerd-init, args: [--inbound-ports-to-ignore, '4190,4191']}]")+proxy), options{})
+	assert.Contains(t, got, "'4190,4191,9740'")
+	assert.Contains(t, podOf(t, got).args(), "--watch=8080")
+	assert.Equal(t, pair("linkerd-proxy", "app"), holds(t, got))
+}
+
+func TestOnKnativeAProbeOfAnotherPortStaysThere(t *testing.T) {
+	got, _ := inject(t, edit(t, fixture(t, "knative.yaml"), "port: 8080", "port: 7000"), options{})
 	assert.Contains(t, got, "--readiness=http://:7000/ready")
 	require.Equal(t, 7000, podOf(t, got).app().Get("readinessProbe", "httpGet", "port").IntOr(0))
-}
-
-func TestAVariableThatTheAppDoesNotDeclareIsNoted(t *testing.T) {
-	_, notes := inject(t, web(t), options{AppPortEnv: "PORT"})
-	assert.Contains(t, notes, "does not declare PORT")
-}
-
-// BenchmarkAFleet is linear if its time for an app is the same at each size.
-func BenchmarkAFleet(b *testing.B) {
-	app := web(b) + policy + "---\n{kind: Ingress, spec: {ingressClassName: gce, defaultBackend: {service: {name: web}}}}\n---\n"
-	app = strings.ReplaceAll(app, "{matchExpressions: [{key: app, operator: In, values: [web]}]}", "{matchLabels: {app: web}}")
-	for _, apps := range []int{250, 2000} {
-		var text strings.Builder
-		for i := range apps {
-			text.WriteString(strings.ReplaceAll(app, "web", fmt.Sprint("web", i)))
-		}
-		b.Run(fmt.Sprint(apps), func(b *testing.B) {
-			for b.Loop() {
-				_, _, err := tryInject(text.String(), options{})
-				require.NoError(b, err)
-			}
-			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*apps), "µs/app")
-		})
-	}
 }

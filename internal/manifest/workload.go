@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // The platforms' defaults, and their fields' names.
@@ -51,7 +52,6 @@ type Workload struct {
 	Knative  bool
 	Services []Object // that select its pods
 	set      *Set
-	rules    []portRule // of the NetworkPolicies that select its pods, or their callers
 }
 
 // newWorkload returns nil for any other object.
@@ -91,7 +91,7 @@ func (w *Workload) CheckShape() error {
 				wrong = v.Exists() && v.IntOr(-1) < 0
 			}
 			if wrong && err == nil {
-				err = &yamldoc.Error{File: w.file.Name, Line: v.Line(), Message: Printable(fmt.Sprintf("%s: %s must be %s", w, key, what))}
+				err = &yamldoc.Error{File: w.file.Name, Line: v.Line(), Message: printable.Line(fmt.Sprintf("%s: %s must be %s", w, key, what))}
 			}
 		}
 	}
@@ -115,7 +115,7 @@ func (w *Workload) CheckShape() error {
 		}
 	}
 	if err == nil && len(w.RegularContainers()) == 0 {
-		err = &yamldoc.Error{File: w.file.Name, Line: w.Spec.Get("containers").Line(), Message: Printable(w.String()) + ": containers is empty; list the app's container"}
+		err = &yamldoc.Error{File: w.file.Name, Line: w.Spec.Get("containers").Line(), Message: printable.Line(w.String()) + ": containers is empty; list the app's container"}
 	}
 	return err
 }
@@ -172,7 +172,7 @@ func (w *Workload) PodAnnotation(key string) *yamldoc.Value {
 
 // Autoscalers returns the HorizontalPodAutoscalers that scale the workload.
 func (w *Workload) Autoscalers() []Object {
-	return slices.DeleteFunc(slices.Clone(w.set.scalers[w.String()]), func(o Object) bool { return !w.sharesNamespace(o) })
+	return w.set.scalers.get(w.namespace, w.String())
 }
 
 // Record is the annotation that inject left, or nil.

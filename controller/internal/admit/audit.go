@@ -37,7 +37,7 @@ func NewAudit(decider *Decider, live client.Reader, events client.Writer, metric
 		decider: decider, live: live, events: events, judged: cache.NewLRUExpireCache(noticesRemembered),
 		queue: workqueue.NewTypedDelayingQueue[client.ObjectKey](),
 		missed: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
-			Name: "shutdownproxy_controller_missed_total", Help: "Times that a workload was found with a pod that the webhook would have wired, and did not.",
+			Name: "shutdownproxy_controller_missed_total", Help: "Times that a workload was found with a pod that the webhook would have injected, and did not.",
 		}),
 	}
 }
@@ -51,15 +51,15 @@ func (a *Audit) Consider(pod *corev1.Pod) {
 func (a *Audit) Start(ctx context.Context) error {
 	defer context.AfterFunc(ctx, a.queue.ShutDown)()
 	for key, over := a.queue.Get(); !over; key, over = a.queue.Get() {
-		if err := a.look(ctx, key); client.IgnoreNotFound(err) != nil && ctx.Err() == nil {
-			slog.Warn("cannot tell whether a pod should have been wired", "pod", key.String(), "error", err)
+		if err := a.audit(ctx, key); client.IgnoreNotFound(err) != nil && ctx.Err() == nil {
+			slog.Warn("cannot tell whether a pod should have been injected", "pod", key.String(), "error", err)
 		}
 		a.queue.Done(key)
 	}
 	return nil
 }
 
-func (a *Audit) look(ctx context.Context, key client.ObjectKey) error {
+func (a *Audit) audit(ctx context.Context, key client.ObjectKey) error {
 	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
 	defer cancel()
 	if enabled, err := a.decider.enabled(ctx, key.Namespace); !enabled {

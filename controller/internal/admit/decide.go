@@ -1,4 +1,4 @@
-// Package admit wires new pods, as inject would.
+// Package admit injects new pods, as inject would.
 package admit
 
 import (
@@ -22,15 +22,14 @@ import (
 )
 
 const (
-	namespaceLabel = "shutdownproxy/inject"
 	waitAnnotation = "shutdownproxy/min-wait"
 	// ownName is the app.kubernetes.io/name of the controller's pods.
 	ownName = "shutdownproxy-controller"
 
 	// The next rollout may lag more than any so far.
 	lagMargin = 1.5
-	// Leaves time to wire the pod without what could not be learnt.
-	learningTimeout = time.Second
+	// Leaves time to inject the pod without what two look-ups could not find.
+	lookUpTimeout = 750 * time.Millisecond
 )
 
 // Decider gives inject a pod and what is around it.
@@ -50,9 +49,10 @@ func Surroundings() []client.Object {
 type result string
 
 const (
-	watched result = "watch"
-	relayed result = "relay"
-	// skipped pods are not meant to be wired, or are so already. Those that are refused or failed were meant to be.
+	captured result = result(inject.Capture)
+	watched  result = result(inject.Watch)
+	relayed  result = result(inject.Relay)
+	// skipped pods are not meant to be injected, or are so already. Those that are refused or failed were meant to be.
 	skipped result = "skipped"
 	refused result = "refused"
 	failed  result = "failed"
@@ -61,7 +61,7 @@ const (
 type verdict struct {
 	result result
 	patch  []byte
-	// notes say why a pod was refused, or what its owners should know of how it was wired.
+	// notes say why a pod was refused, or what its owners should know of how it was injected.
 	notes []string
 }
 
@@ -69,10 +69,10 @@ type verdict struct {
 func (d *Decider) enabled(ctx context.Context, name string) (bool, error) {
 	var namespace corev1.Namespace
 	err := d.Cache.Get(ctx, client.ObjectKey{Name: name}, &namespace)
-	return namespace.Labels[namespaceLabel] == "enabled", err
+	return namespace.Labels[manifest.NamespaceLabel] == "enabled", err
 }
 
-// exempt pods are our own, a node's static ones, of which the API has only a copy, and Knative's, which are wired in their Service.
+// exempt pods are our own, a node's static ones, of which the API has only a copy, and Knative's, which are injected in their Service.
 func exempt(pod *corev1.Pod) bool {
 	return pod.Namespace == metav1.NamespaceSystem || pod.Labels["app.kubernetes.io/name"] == ownName ||
 		pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || pod.Labels["serving.knative.dev/revision"] != ""
@@ -80,7 +80,7 @@ func exempt(pod *corev1.Pod) bool {
 
 // decide works on the pod's text, which may have fields that are newer than its type.
 func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (verdict, error) {
-	// A pod that has a record is wired, by inject or by an earlier call for this same admission.
+	// A pod that has a record is injected, by inject or by an earlier call for this same admission.
 	if exempt(pod) || pod.Annotations[manifest.RecordAnnotation] != "" {
 		return verdict{result: skipped}, nil
 	}
@@ -92,10 +92,15 @@ func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (ver
 	if err != nil {
 		return verdict{}, err
 	}
-	options := inject.Options{Image: d.Image, BehindService: true, Drain: inject.DrainWatch}
+	options := inject.Options{Image: d.Image, BehindService: true}
 	var v verdict
 	if options.LeastWait, err = d.learn(ctx, pod); err != nil {
 		v.notes = append(v.notes, "no wait was learnt: "+err.Error())
+	}
+	if len(w.Services) > 0 || pod.Annotations[manifest.NamespaceLabel] != "" {
+		if options.CannotSurge, err = d.cannotSurge(ctx, pod); err != nil {
+			v.notes = append(v.notes, "its Deployment could not be read, so it is taken to surge: "+err.Error())
+		}
 	}
 	decision, err := inject.Decide(w, options)
 	if err != nil {
@@ -110,16 +115,24 @@ func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (ver
 	for _, note := range decision.Notes {
 		v.notes = append(v.notes, note.Text)
 	}
-	if v.result = watched; decision.Action == inject.Relay {
-		v.result = relayed
-	}
-	if v.patch, err = json.Marshal(decision.Edits()); err != nil {
+	v.result = result(decision.Action)
+	if v.patch, err = json.Marshal([]map[string]any{
+		{"op": "add", "path": "/metadata/annotations", "value": decision.Template.Get("metadata", "annotations")},
+		{"op": "add", "path": "/spec", "value": decision.Template.Get("spec")},
+	}); err != nil {
 		return verdict{}, err
 	}
 	if cause, err := d.limitAgainst(ctx, pod.Namespace, text, v.patch); cause != "" || err != nil {
 		return verdict{result: refused, notes: []string{cause}}, err
 	}
 	return v, nil
+}
+
+// cannotSurge asks what inject would see in the pod's Deployment. A pod shows its other kinds of owner itself.
+func (d *Decider) cannotSurge(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	return d.Finder.CannotSurge(ctx, workload.OwnerOf(pod))
 }
 
 // surroundings returns, as JSON, what inject would find beside the pod in a chart.
@@ -185,7 +198,7 @@ func (d *Decider) learn(ctx context.Context, pod *corev1.Pod) (int, error) {
 	case value != "learn":
 		return 0, fmt.Errorf("the only value of %s is learn; for a fixed wait, put --min-wait in shutdownproxy/flags", waitAnnotation)
 	}
-	ctx, cancel := context.WithTimeout(ctx, learningTimeout)
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	ref, err := d.Finder.Find(ctx, workload.OwnerOf(pod))
 	if err != nil {

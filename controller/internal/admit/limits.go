@@ -30,7 +30,7 @@ func (d *Decider) limitAgainst(ctx context.Context, namespace string, text, patc
 		if c.Name == manifest.ProgramName {
 			bound[corev1.LimitTypeContainer] = []corev1.Container{c}
 		}
-		if i < len(pod.Spec.Containers) || c.RestartPolicy != nil {
+		if i < len(pod.Spec.Containers) || c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
 			bound[corev1.LimitTypePod] = append(bound[corev1.LimitTypePod], c)
 		}
 	}

@@ -29,7 +29,7 @@ const (
 	noticeTimeout                  = 10 * time.Second
 )
 
-// Webhook admits every pod, and patches those that it can wire.
+// Webhook admits every pod, and patches those that it can inject.
 type Webhook struct {
 	decider    *Decider
 	events     client.Writer
@@ -56,7 +56,7 @@ func NewWebhook(decider *Decider, events client.Writer, metrics prometheus.Regis
 			Buckets: []float64{.001, .002, .005, .01, .02, .05, .1, .5, 2},
 		}),
 	}
-	for _, r := range []result{watched, relayed, skipped, refused, failed} {
+	for _, r := range []result{captured, watched, relayed, skipped, refused, failed} {
 		w.admissions.WithLabelValues(string(r))
 	}
 	return w

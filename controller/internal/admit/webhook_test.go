@@ -76,10 +76,10 @@ func sidecarArgs(pod *corev1.Pod) (args []string) {
 	return args
 }
 
-func TestWhichPodsAreWired(t *testing.T) {
+func TestWhichPodsAreInjected(t *testing.T) {
 	for name, c := range map[string]struct {
-		edit  func(*corev1.Pod)
-		wired bool
+		edit     func(*corev1.Pod)
+		injected bool
 	}{
 		"behind a Service": {func(*corev1.Pod) {}, true},
 		"behind none":      {func(p *corev1.Pod) { p.Labels = nil }, false},
@@ -93,7 +93,7 @@ func TestWhichPodsAreWired(t *testing.T) {
 		pod := newPod()
 		c.edit(pod)
 		stored, warnings := admit(t, newWebhook(), pod)
-		assert.Equal(t, c.wired, stored != pod, name)
+		assert.Equal(t, c.injected, stored != pod, name)
 		assert.Empty(t, warnings, name)
 	}
 }
@@ -149,13 +149,13 @@ func TestALearntWaitOnlyEverLengthens(t *testing.T) {
 	}
 }
 
-func TestAPodThatCannotBeWiredStartsAsItWasWritten(t *testing.T) {
+func TestAPodThatCannotBeInjectedStartsAsItWasWritten(t *testing.T) {
 	policy := &networkingv1.NetworkPolicy{ObjectMeta: named("only"), Spec: networkingv1.NetworkPolicySpec{
 		Ingress: []networkingv1.NetworkPolicyIngressRule{{Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(8080))}}}},
 	}}
 	for cause, pod := range map[string]*corev1.Pod{
-		"would block the relay": newPod("drain", "relay"),
-		`\x1b[2J\n`:             newPod("container", "a\x1b[2J\n"+strings.Repeat("é", 5000)),
+		"and not the relay's port": newPod("drain", "relay"),
+		`\u001b[2J\u000a`:          newPod("supervise", "true", "container", "a\x1b[2J\n"+strings.Repeat("é", 5000)),
 	} {
 		w := newWebhook(policy.DeepCopy())
 		stored, warnings := admit(t, w, pod)
@@ -171,8 +171,8 @@ func TestALimitRangeNeverRefusesAPodOnOurAccount(t *testing.T) {
 		return corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(amount)}
 	}
 	for _, c := range []struct {
-		item  corev1.LimitRangeItem
-		wired bool
+		item     corev1.LimitRangeItem
+		injected bool
 	}{
 		{corev1.LimitRangeItem{Type: corev1.LimitTypeContainer, Min: memory("16Mi"), Max: memory("1Gi")}, true},
 		{corev1.LimitRangeItem{Type: corev1.LimitTypeContainer, Min: memory("100Mi")}, false},
@@ -183,7 +183,7 @@ func TestALimitRangeNeverRefusesAPodOnOurAccount(t *testing.T) {
 		pod := newPod()
 		pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Requests: memory("512Mi"), Limits: memory("1Gi")}
 		stored, _ := admit(t, newWebhook(&corev1.LimitRange{ObjectMeta: named("limits"), Spec: corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{c.item}}}), pod)
-		assert.Equal(t, c.wired, stored != pod, "%+v", c.item)
+		assert.Equal(t, c.injected, stored != pod, "%+v", c.item)
 	}
 }
 
@@ -191,12 +191,12 @@ func TestADefaultThatTheSidecarWouldGetCountsTowardsThePodsMaximum(t *testing.T)
 	storage := func(amount string) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceEphemeralStorage: resource.MustParse(amount)}
 	}
-	for most, wired := range map[string]bool{"1500Mi": false, "2Gi": true} {
+	for most, injected := range map[string]bool{"1500Mi": false, "2Gi": true} {
 		pod := newPod()
 		stored, _ := admit(t, newWebhook(&corev1.LimitRange{ObjectMeta: named("limits"), Spec: corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{
 			{Type: corev1.LimitTypeContainer, Default: storage("1Gi"), DefaultRequest: storage("1Gi")}, {Type: corev1.LimitTypePod, Max: storage(most)},
 		}}}), pod)
-		assert.Equal(t, wired, stored != pod, most)
+		assert.Equal(t, injected, stored != pod, most)
 	}
 }
 

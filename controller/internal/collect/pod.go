@@ -68,7 +68,7 @@ func findContainers(pod *corev1.Pod, statuses []corev1.ContainerStatus) (proxy, 
 		Spec:       corev1.PodSpec{Containers: pod.Spec.Containers, InitContainers: pod.Spec.InitContainers},
 	})
 	if w, err := manifest.ForPod(text); err == nil {
-		if found := manifest.FindWiring(w); found != nil {
+		if found := manifest.FindProgram(w); found != nil {
 			if c, ok := found.App(w); ok && !found.Wrapper {
 				app = c.Name()
 			}

@@ -12,12 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 const (
@@ -114,6 +116,30 @@ func (f *Finder) Find(ctx context.Context, owner Owner) (Ref, error) {
 	return ref, nil
 }
 
+// CannotSurge reports whether a pod belongs to a Deployment that starts its replacement only when it has gone.
+func (f *Finder) CannotSurge(ctx context.Context, owner Owner) (bool, error) {
+	// A Deployment names its ReplicaSets after itself, which saves reading one.
+	name, hashed := strings.CutSuffix(owner.Name, "-"+owner.templateHash)
+	if owner.APIVersion+" "+owner.Kind != "apps/v1 ReplicaSet" || !hashed {
+		return false, nil
+	}
+	type strategyOf Owner
+	if known, ok := f.known.Get(strategyOf(owner)); ok {
+		return known.(bool), nil
+	}
+	deployment := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "apps/v1", "kind": "Deployment"}}
+	err := f.live.Get(ctx, client.ObjectKey{Namespace: owner.Namespace, Name: name}, deployment)
+	if client.IgnoreNotFound(err) != nil {
+		return false, err
+	}
+	text, _ := deployment.MarshalJSON() // What was decoded can be encoded.
+	// One that was not found has no containers. The ReplicaSet is then another controller's, such as Argo's.
+	w, err := manifest.ForPod(text)
+	cannot := err == nil && w.CannotSurge()
+	f.known.Add(strategyOf(owner), cannot, memory)
+	return cannot, nil
+}
+
 func (f *Finder) get(ctx context.Context, ref Ref) (*metav1.PartialObjectMetadata, error) {
 	found := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind}}
 	err := f.live.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, found)
@@ -148,7 +174,7 @@ func Announce(ctx context.Context, to client.Writer, about Ref, e Event) error {
 
 // Bounded makes one short, printable line of a message that quotes a pod.
 func Bounded(message string) string {
-	message = manifest.Printable(message)
+	message = printable.Line(message)
 	return strings.ToValidUTF8(message[:min(len(message), longestMessage)], "")
 }
 

@@ -10,26 +10,30 @@ import (
 // Protection says what keeps a workload's pods serving while they stop.
 type Protection struct {
 	Object string `json:"object"`
-	// By is relay, watch, envoy, wait, sleep, hook or none.
+	// By is capture, relay, watch, envoy, wait, controller, sleep, hook or none.
 	By string `json:"by"`
 }
 
 func (k *checker) protection() string {
 	switch {
-	case k.wired == nil:
-	case k.wired.Flags.Has("envoy-admin"):
+	case k.program == nil && k.controllerInjects():
+		return "controller"
+	case k.program == nil:
+	case k.program.Flags.Has("capture"):
+		return "capture"
+	case k.program.Flags.Has("envoy-admin"):
 		return "envoy"
-	case k.wired.Flags.Has("watch") && len(k.wired.Flags.Config.Watch) == 0 && !k.wired.Flags.Has("listen"):
+	case k.program.Flags.Has("watch") && len(k.program.Flags.Config.Watch) == 0 && !k.program.Flags.Has("listen"):
 		return "watch" // of ports that the manifest does not show
-	case len(k.wired.Routes) > 0:
+	case len(k.program.Routes) > 0:
 		return "relay"
-	case k.wired.Flags.Has("watch"):
+	case k.program.Flags.Has("watch"):
 		return "watch"
 	default:
 		return "wait"
 	}
 	switch containers := k.Containers(); {
-	case slices.ContainsFunc(containers, manifest.Container.PreStopActs):
+	case slices.ContainsFunc(containers, manifest.Container.PreStopWorks):
 		return "hook"
 	case slices.ContainsFunc(containers, func(c manifest.Container) bool { return c.PreStopSleep() > 0 }):
 		return "sleep"
@@ -37,21 +41,18 @@ func (k *checker) protection() string {
 	return "none"
 }
 
+// controllerInjects reports whether the webhook will add shutdownproxy to the pods as they are made.
+func (k *checker) controllerInjects() bool {
+	asked, declined := k.AsksForInjection()
+	return k.LabelOfNamespace(manifest.NamespaceLabel).Text() == "enabled" && !k.Knative && k.Windows() == nil && (asked || !declined && len(k.Services) > 0)
+}
+
 func (k *checker) adviseOnSleep() {
 	for _, c := range k.RegularContainers() {
-		if sleep := c.PreStopSleep(); sleep > 0 && !c.PreStopActs() && len(k.Services) > 0 {
+		if sleep := c.PreStopSleep(); sleep > 0 && !c.PreStopWorks() && len(k.Services) > 0 {
 			k.notes = append(k.notes, Finding{k.At(c.Get("lifecycle", "preStop")), "sleep",
 				fmt.Sprintf("this sleep ends after %g s whether or not requests are still arriving or in flight", sleep.Seconds()),
 				"Run shutdownproxy inject, which puts a drain of at least that length in its place."})
 		}
-	}
-}
-
-// adviseOnLoopback passes over a source that is stated, or that forwarded addresses explain. Knative's apps never saw another.
-func (k *checker) adviseOnLoopback() {
-	flags := k.wired.Flags
-	if k.protection() == "relay" && flags.Absent("source") && !flags.Config.ForwardedFor && !flags.Config.ProxyProtocol && !k.Knative {
-		k.notes = append(k.notes, Finding{k.flagAt("source"), "loopback",
-			"the app sees every client as loopback, which some apps trust", "Add --source=pod or, if it gives loopback no special trust, --source=loopback."})
 	}
 }

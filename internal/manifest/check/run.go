@@ -29,7 +29,7 @@ func (r Request) Run(stdin io.Reader, stdout io.Writer, paths []string) (Result,
 	if r.Output != "text" && r.Output != "json" {
 		return Result{}, fmt.Errorf("--output %q is not a format; give text or json", r.Output)
 	}
-	if i := slices.IndexFunc(r.Ignored, func(rule string) bool { return !slices.Contains(Rules, rule) }); i >= 0 {
+	if i := slices.IndexFunc(r.Ignored, func(rule string) bool { return !slices.Contains(slices.Concat(Rules, retiredRules), rule) }); i >= 0 {
 		return Result{}, fmt.Errorf("--ignore %q is not a rule; the rules are %v", r.Ignored[i], Rules)
 	}
 	_, set, err := manifest.Read(stdin, paths)

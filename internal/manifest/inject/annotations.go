@@ -34,7 +34,7 @@ func (o Options) annotated(w *manifest.Workload) (Options, []Note, error) {
 		value := w.PodAnnotation(key)
 		known, err := o.annotate(name, value)
 		if !known {
-			notes = append(notes, Note{w.At(value), key + " is no annotation of shutdownproxy's; they are inject, drain, form, container, port, balancer, supervise and flags"})
+			notes = append(notes, Note{w.At(value), key + " is no annotation of shutdownproxy's; they are inject, drain, capture, form, container, port, balancer, supervise and flags"})
 			continue
 		}
 		if err = cmp.Or(err, o.Validate()); err != nil {
@@ -50,6 +50,8 @@ func (o *Options) annotate(name string, value *yamldoc.Value) (known bool, err e
 	switch text := strings.TrimSpace(value.Text()); name {
 	case "drain":
 		o.Drain = Drain(text)
+	case "capture":
+		o.Capture = text
 	case "form":
 		o.Form = Form(text)
 	case "container":
@@ -59,7 +61,7 @@ func (o *Options) annotate(name string, value *yamldoc.Value) (known bool, err e
 	case "balancer":
 		o.Balancer = text
 	case "supervise":
-		if o.Supervise = value.True(); !o.Supervise && !isFalse(value) {
+		if o.Supervise = value.True(); !o.Supervise && !value.False() {
 			err = errors.New("give true or false")
 		}
 	case "flags":

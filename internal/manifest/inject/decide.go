@@ -9,6 +9,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Action is what a workload gets.
@@ -16,6 +17,7 @@ type Action string
 
 // The actions. A pod with no port to drain counts as watched: it gets a fixed wait.
 const (
+	Capture Action = "capture"
 	Relay   Action = "relay"
 	Watch   Action = "watch"
 	Skip    Action = "skip"
@@ -31,11 +33,9 @@ type Decision struct {
 	// Refusal is set where a workload was to be changed, and cannot be.
 	Refusal *Refusal `json:"-"`
 
-	before, after *yamldoc.Value
+	// Template is the pod, or the pod template, as it is to be; nil if it stays as it is.
+	Template *yamldoc.Value `json:"-"`
 }
-
-// Edits returns the decision as a JSON patch of the pod, or of the pod template.
-func (d Decision) Edits() []yamldoc.Operation { return yamldoc.Patch(d.before, d.after) }
 
 func skip(w *manifest.Workload, at *yamldoc.Value, reason string) Decision {
 	d := unchanged(w, reason)
@@ -44,7 +44,7 @@ func skip(w *manifest.Workload, at *yamldoc.Value, reason string) Decision {
 }
 
 func unchanged(w *manifest.Workload, reason string) Decision {
-	return Decision{Object: w.String(), Action: Skip, Reason: reason, before: w.Template, after: w.Template}
+	return Decision{Object: w.String(), Action: Skip, Reason: reason}
 }
 
 // refused returns any other error as it is.
@@ -54,42 +54,32 @@ func refused(w *manifest.Workload, err error) (Decision, error) {
 		return Decision{}, err
 	}
 	d := unchanged(w, refusal.Cause)
-	d.Refusal, d.Notes = refusal, []Note{{refusal.Place, strings.TrimSpace(fmt.Sprintf("%s is left as it is: %s. %s", subject(w, refusal.Place), refusal.Cause, oneLine(refusal.Steps)))}}
+	text := fmt.Sprintf("%s is left as it is: %s.", w, refusal.Cause)
+	d.Refusal, d.Notes = refusal, []Note{{refusal.Place, strings.Join(append([]string{text}, refusal.Steps...), " ")}}
 	return d, nil
 }
 
-// subject names a workload in a note, unless the note's place does.
-func subject(w *manifest.Workload, at manifest.Place) string {
-	if at.Object == w.String() {
-		return "it"
-	}
-	return w.String()
-}
-
-func oneLine(steps []string) string {
-	return strings.Join(strings.Fields(strings.Join(steps, " ")), " ")
-}
-
-// Decide works out how to wire a workload, with valid options and the annotations of its pods, and changes nothing.
-// One that cannot be wired is no error, but a Decision to skip it.
+// Decide works out how to inject a workload, with valid options and the annotations of its pods, and changes nothing.
+// One that cannot be injected is no error, but a Decision to skip it.
 func Decide(w *manifest.Workload, options Options) (Decision, error) {
 	wanted := w.PodAnnotation(annotationPrefix + "inject")
-	asked := wanted.True() || len(options.Only) > 0
+	asked, declined := w.AsksForInjection()
 	hook := cmp.Or(w.Annotation("helm.sh/hook"), w.Annotation("argocd.argoproj.io/hook"))
-	wired := manifest.FindWiring(w)
+	program := manifest.FindProgram(w)
 	switch {
-	case wanted.Exists() && !wanted.True() && !isFalse(wanted):
+	case wanted.Exists() && !asked && !declined:
 		return refused(w, refuse(w.At(wanted), annotationPrefix+"inject is neither true nor false"))
 	case w.Record().Exists():
-	case wired != nil:
-		return skip(w, wired.Container.Value, "it already runs shutdownproxy, wired by hand"), nil
-	case isFalse(wanted):
+	case program != nil:
+		return skip(w, program.Container.Value, "it already runs shutdownproxy, added by hand"), nil
+	case declined:
 		return unchanged(w, "its annotation "+annotationPrefix+"inject is false"), nil
 	case w.IsPatch():
 		return skip(w, nil, "it has no labels and no image, so it is taken for a patch"), nil
-	case hook.Exists() && !asked:
+	case asked || len(options.Only) > 0:
+	case hook.Exists():
 		return unchanged(w, "it is a test or a hook of its chart"), nil
-	case options.BehindService && !asked && len(w.Services) == 0 && !w.Knative:
+	case options.BehindService && len(w.Services) == 0 && !w.Knative:
 		return unchanged(w, "no Service selects its pods"), nil
 	}
 	options, notes, err := options.annotated(w)
@@ -97,61 +87,45 @@ func Decide(w *manifest.Workload, options Options) (Decision, error) {
 	if err == nil && w.Record().Exists() {
 		d, err = injectAgain(w, options)
 	} else if err == nil {
-		d, err = choose(w, options)
+		d, err = injectAfresh(w, options)
 	}
 	if err != nil {
 		d, err = refused(w, err)
 	}
-	if isFalse(wanted) {
-		notes = append(notes, Note{w.At(wanted), "it is wired already, and stays so; --remove takes shutdownproxy out"})
+	if declined {
+		notes = append(notes, Note{w.At(wanted), "it is injected already, and stays so; --remove takes shutdownproxy out"})
 	}
-	d.before, d.Notes = w.Template, append(notes, d.Notes...)
+	d.Notes = append(notes, d.Notes...)
 	return d, err
 }
 
-func isFalse(v *yamldoc.Value) bool {
-	return slices.Contains([]string{"false", "no", "n", "off"}, strings.ToLower(v.Text()))
+func injectAfresh(w *manifest.Workload, options Options) (Decision, error) {
+	pl, err := makePlan(w, options)
+	if err != nil {
+		return Decision{}, err
+	}
+	action, reason := pl.summary()
+	return Decision{Object: w.String(), Action: action, Reason: reason, Notes: pl.Notes, Template: apply(w, pl)}, nil
 }
 
-// choose tries a relay first, unless it is told otherwise.
-func choose(w *manifest.Workload, options Options) (Decision, error) {
-	if options.Drain == DrainWatch {
-		return wire(w, options, true)
-	}
-	d, err := wire(w, options, false)
-	obstacle, ok := errors.AsType[*Refusal](err)
-	if !ok || options.Drain == DrainRelay {
-		return d, err
-	}
-	if d, err = wire(w, options, true); err == nil && !errors.Is(obstacle, errNothingToRelay) {
-		d.Reason = obstacle.Cause
-		text := fmt.Sprintf("%s gets a watch, since %s. For a relay: %s", subject(w, obstacle.Place), obstacle.Cause, oneLine(obstacle.Steps))
-		d.Notes = slices.Insert(d.Notes, 0, Note{obstacle.Place, text})
-	}
-	return d, err
-}
-
-// injectAgain keeps the user's edits and takes only a new image, unless the options ask for something else.
+// injectAgain keeps the user's edits and takes only a new image, unless the options ask for something else or an earlier version injected the pod.
 func injectAgain(original *manifest.Workload, options Options) (Decision, error) {
 	w := original.Draft()
 	r, err := readRecord(w)
 	if err != nil {
 		return Decision{}, err
 	}
-	wired, token := manifest.FindWiring(w), ""
-	if wired != nil {
-		token = wired.Flags.Get("hook-token").Text
+	program, token := manifest.FindProgram(w), ""
+	if program != nil {
+		token = program.Flags.Get("hook-token").Text
 	}
-	sameToken := options.HookToken == "" || options.HookToken == token || wired != nil && wired.Wrapper
-	if wired != nil && sameToken && options.repeats(r.Options) {
-		for _, list := range []*yamldoc.Value{w.Spec.Get("initContainers"), w.Spec.Get("containers")} {
-			if i := manifest.Named(list, manifest.ProgramName); i >= 0 && options.Image != "" {
-				list.Items()[i].Set("image", yamldoc.String(options.Image))
-			}
-		}
-		d := Decision{Object: w.String(), Action: Watch, Reason: "it is wired already", after: w.Template}
-		if len(wired.Routes) > 0 {
-			d.Action = Relay
+	repeats := program != nil && options.repeats(r.Options) && (options.HookToken == "" || options.HookToken == token || program.Wrapper)
+	// The record has only a digest of the flags, so a pod that was given some cannot be injected afresh without them.
+	outdated, flagsLost := r.Format < manifest.LatestFormat, options.flagDigest == "" && options.digest() != r.Options
+	if repeats && (!outdated || flagsLost) {
+		d := withImage(w, program, options.Image)
+		if outdated {
+			d.Notes = []Note{{w.At(), "an earlier version injected it with options, so only its image changes; to inject it afresh, give them again, or --drain auto for none"}}
 		}
 		return d, nil
 	}
@@ -160,9 +134,27 @@ func injectAgain(original *manifest.Workload, options Options) (Decision, error)
 		return Decision{}, err
 	}
 	options.HookToken = cmp.Or(options.HookToken, token)
-	d, err := choose(w, options)
-	d.Notes = slices.Concat(notes, []Note{{w.At(), "injected afresh with the options given; edits to shutdownproxy's own container and flags are gone"}}, d.Notes)
+	d, err := injectAfresh(w, options)
+	if err == nil && d.Action != Relay {
+		err = checkPoliciesAdmitApp(original)
+	}
+	d.Notes = slices.Concat(notes, []Note{{w.At(), "injected afresh; any edits to shutdownproxy's own container and flags are gone"}}, d.Notes)
 	return d, err
+}
+
+func withImage(w *manifest.Workload, program *manifest.Program, image string) Decision {
+	for _, c := range slices.Concat(w.Spec.Get("initContainers").Items(), w.Spec.Get("containers").Items()) {
+		if name := c.Get("name").Text(); image != "" && (name == manifest.ProgramName || name == manifest.CaptureName) {
+			c.Set("image", yamldoc.String(image))
+		}
+	}
+	d := Decision{Object: w.String(), Action: Watch, Reason: "it is injected already", Template: w.Template}
+	if len(program.Routes) > 0 {
+		d.Action = Relay
+	} else if program.Flags.Has("capture") {
+		d.Action = Capture
+	}
+	return d
 }
 
 // Note is something that the user should know about a change that was made.
@@ -171,7 +163,7 @@ type Note struct {
 	Text string
 }
 
-func (n Note) String() string { return fmt.Sprintf("%s: %s", n.Place, manifest.Printable(n.Text)) }
+func (n Note) String() string { return fmt.Sprintf("%s: %s", n.Place, printable.Line(n.Text)) }
 
 // Refusal says why a change would not be safe, and what to do instead.
 type Refusal struct {
@@ -187,9 +179,9 @@ func refuse(at manifest.Place, cause string, steps ...string) error {
 }
 
 func (r *Refusal) Error() string {
-	text := fmt.Sprintf("%s: %s", r.Place, manifest.Printable(r.Cause))
+	text := fmt.Sprintf("%s: %s", r.Place, printable.Line(r.Cause))
 	for _, step := range r.Steps {
-		text += "\n    " + manifest.Printable(step)
+		text += "\n    " + printable.Line(step)
 	}
 	return text
 }

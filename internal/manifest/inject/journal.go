@@ -15,9 +15,10 @@ import (
 // user may reorder a list or add to it.
 type location string
 
-var unescapeStep = strings.NewReplacer("~1", "/", "~0", "~")
+// Steps are escaped as in a JSON Pointer.
+var escapeStep, unescapeStep = strings.NewReplacer("~", "~0", "/", "~1"), strings.NewReplacer("~1", "/", "~0", "~")
 
-func (l location) child(step string) location { return l + "/" + location(yamldoc.EscapeStep(step)) }
+func (l location) child(step string) location { return l + "/" + location(escapeStep.Replace(step)) }
 
 func (l location) parent() location { return l[:max(strings.LastIndexByte(string(l), '/'), 0)] }
 
@@ -99,7 +100,11 @@ func (j *journal) ensure(at location, empty *yamldoc.Value) *yamldoc.Value {
 }
 
 func (j *journal) add(list location, item *yamldoc.Value) {
-	j.ensure(list, yamldoc.List()).Append(item)
+	j.insert(list, j.slot(list).get().Len(), item)
+}
+
+func (j *journal) insert(list location, index int, item *yamldoc.Value) {
+	j.ensure(list, yamldoc.List()).Splice(index, index, item)
 	j.log(manifest.OpAdd, list.child(item.Get("name").Text()), nil, nil)
 }
 
@@ -118,18 +123,10 @@ func (j *journal) setHook(at location, text string, v *yamldoc.Value) {
 	}
 }
 
-// addHandler gives the app a probe or hook that it did not have.
+// addHandler gives a container a hook that it did not have.
 func (j *journal) addHandler(at location, v *yamldoc.Value) {
 	j.ensure(at, yamldoc.Map()).Become(v)
 	j.log(manifest.OpPoint, at, nil, nil)
-}
-
-// repoint replaces a probe's handler and keeps its timings.
-func (j *journal) repoint(at location, old manifest.Handler, kind string, v *yamldoc.Value) {
-	j.log(manifest.OpPoint, at, yamldoc.Map().Set(old.Kind, old.Value), nil)
-	probe := j.slot(at).get()
-	probe.Rename(old.Kind, kind)
-	probe.Get(kind).Become(v)
 }
 
 // replaceHook puts a handler, or else nothing, in place of a hook that was written as text.
@@ -138,7 +135,7 @@ func (j *journal) replaceHook(at location, text string, handler *yamldoc.Value) 
 	if handler == nil {
 		j.log(manifest.OpDrop, at, hook, nil)
 		// Null keeps the hook's place in the text.
-		j.Format, handler = manifest.LatestFormat, yamldoc.Null()
+		handler = yamldoc.Null()
 	} else {
 		j.log(manifest.OpPoint, at, hook, nil)
 	}
@@ -167,9 +164,8 @@ func (j *journal) wrap(words, entrypoint []string) {
 	j.log(manifest.OpWrap, at, nil, supplied)
 }
 
-func (j *journal) save() error {
+func (j *journal) save() {
 	annotations := j.ensure("metadata/annotations", yamldoc.Map())
-	text, err := json.Marshal(j.Record)
+	text, _ := json.Marshal(j.Record) // Its values were all read from a manifest, or made here.
 	annotations.Set(manifest.RecordAnnotation, yamldoc.String(string(text)))
-	return err
 }

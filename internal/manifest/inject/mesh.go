@@ -1,51 +1,77 @@
 package inject
 
 import (
+	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
-	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
 
-// tellMesh keeps a mesh's proxy off the admin port, where it could refuse the kubelet, and alive for the drain.
-func (in *injection) tellMesh() error {
-	mesh, meshed := in.Mesh()
-	switch {
-	case !meshed || in.Knative:
-	case mesh.Name == manifest.Istio:
-		in.exempt("traffic.sidecar.istio.io/excludeInboundPorts", "-d", "istio-init", "istio-validation")
-		const settings = "proxy.istio.io/config"
-		proxy, injected := in.Container("istio-proxy")
-		switch own := in.PodAnnotation(settings); {
-		case proxy.Native || in.PodAnnotation("sidecar.istio.io/nativeSidecar").True():
-		case own == nil && !injected:
-			in.journal.annotate(settings, "terminationDrainDuration: "+seconds(in.drain))
-			in.note(in.Template, "an istio-proxy that is not a native sidecar now stays for %d s, the longest drain; Istio would stop it after 5 s", in.drain)
-		default:
-			in.note(own, "unless istio-proxy is a native sidecar, it must outlive the drain: its terminationDrainDuration must be at least %ds", in.drain)
-		}
-	case mesh.Name == manifest.Linkerd:
-		in.exempt("config.linkerd.io/skip-inbound-ports", "--inbound-ports-to-ignore", "linkerd-init")
-		if proxy, _ := in.Container("linkerd-proxy"); !proxy.Native {
-			in.note(in.Template, "unless linkerd-proxy is a native sidecar, it must outlive the drain: set config.alpha.linkerd.io/proxy-wait-before-exit-seconds to %d", in.drain)
-		}
-	default:
-		in.note(in.Template, "%s must let the kubelet reach port %d, and its proxy must outlive the drain of up to %d s", mesh.Name, in.admin, in.drain)
-	}
-	return nil
+// meshSettings are how a mesh is told of shutdownproxy.
+type meshSettings struct {
+	// native asks for the proxy as a native sidecar, which stays until the other containers have gone.
+	native string
+	// skip lists the ports that the proxy leaves alone. On a pod it replaces the mesh's own list.
+	skip string
+	// skipFlag is what the mesh's init container has made of that list.
+	skipFlag string
+	// An annotation that is false here stops the mesh from passing the kubelet's calls on. It is "" where the mesh never does so.
+	passesCalls string
 }
 
-// exempt adds the admin port to an annotation and, where the mesh has read that already, to the flag that it made of it.
-func (in *injection) exempt(annotation, flag string, containers ...string) {
-	port := strconv.Itoa(in.admin)
-	in.journal.annotate(annotation, port)
-	for _, name := range containers {
-		at := location("spec/initContainers").child(name).child("args")
-		args := manifest.Texts(in.journal.slot(at).get())
-		if i := slices.Index(args, flag) + 1; i > 0 && i < len(args) {
-			in.journal.set(at.child(strconv.Itoa(i)), yamldoc.String(strings.TrimPrefix(args[i]+","+port, ",")))
+var meshes = map[string]meshSettings{
+	manifest.Istio:   {"sidecar.istio.io/nativeSidecar", "traffic.sidecar.istio.io/excludeInboundPorts", "-d", "sidecar.istio.io/rewriteAppHTTPProbers"},
+	manifest.Linkerd: {"config.alpha.linkerd.io/proxy-enable-native-sidecar", "config.linkerd.io/skip-inbound-ports", "--inbound-ports-to-ignore", ""},
+}
+
+var meshInitContainers = []string{"istio-init", "istio-validation", "linkerd-init"}
+
+// meshPlan is what a mesh is told. An empty field is not written.
+type meshPlan struct {
+	// Native is an annotation to set to true. Skip is one, and SkipFlag is an init container's flag, that the admin port is added to.
+	Native, Skip, SkipFlag string
+	// obstacle is why hooks cannot be relied on.
+	obstacle *Refusal
+}
+
+// planMesh sees to it that the kubelet's calls reach the admin port, and that the proxy outlives the containers that are held.
+func (p *planner) planMesh() error {
+	w := p.w
+	mesh, meshed := w.Mesh()
+	if !meshed || w.Knative || mesh.Name == manifest.Ambient {
+		return nil
+	}
+	settings, known := meshes[mesh.Name]
+	hasProxy := slices.ContainsFunc(w.Containers(), manifest.Container.IsMeshProxy)
+	obstacle := func(cause, step string) {
+		p.plan.Mesh.obstacle = &Refusal{Place: mesh.Evidence, Cause: cause, Steps: []string{step}}
+	}
+	ownList := w.PodAnnotation(settings.skip).Exists()
+	switch {
+	case !known && hasProxy:
+		return refuse(mesh.Evidence, fmt.Sprintf("%s's proxy is in the pod already, and may keep the kubelet from shutdownproxy's port", mesh.Name),
+			"Run inject on the workload, before the mesh has its pods.")
+	case !known:
+		obstacle(mesh.Name+"'s proxy may stop before a drain has ended", "Keep a preStop sleep on each container.")
+	case hasProxy:
+		// The mesh has read its annotations, and has put the result where its rules come from: an init container or, for its CNI plug-in, the annotation.
+		hasInit := slices.ContainsFunc(meshInitContainers, func(name string) bool { return manifest.Named(w.Spec.Get("initContainers"), name) >= 0 })
+		if p.plan.Mesh.SkipFlag = settings.skipFlag; ownList || !hasInit {
+			p.plan.Mesh.Skip = settings.skip
+		}
+	default:
+		// An ordinary proxy closes its ports when the pod begins to stop, which can fail a hook that goes through it.
+		if native := w.PodAnnotation(settings.native); native == nil && p.plan.Form == FormNative {
+			p.plan.Mesh.Native = settings.native
+		} else if !native.True() {
+			obstacle(mesh.Name+"'s proxy may stop before a drain has ended", "Set the annotation "+settings.native+" to true.")
+		}
+		hasSleep := slices.ContainsFunc(w.RegularContainers(), func(c manifest.Container) bool { return c.PreStopSleep() > 0 })
+		if ownList || w.PodAnnotation(settings.passesCalls).False() {
+			p.plan.Mesh.Skip = settings.skip
+		} else if settings.passesCalls == "" && hasSleep {
+			obstacle(mesh.Name+"'s policy may refuse a hook that took the place of a sleep", "Copy the mesh's own list into the annotation "+settings.skip+".")
 		}
 	}
+	return nil
 }

@@ -8,11 +8,12 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Form is a way of putting shutdownproxy in a pod.
@@ -28,12 +29,15 @@ const (
 // Drain is how a workload's ports are to be drained.
 type Drain string
 
-// The zero Drain is DrainAuto.
+// The zero Drain is DrainAuto: capture, or a watch where that would do no good. Neither moves a port.
 const (
 	DrainAuto  Drain = "auto"
 	DrainRelay Drain = "relay"
 	DrainWatch Drain = "watch"
 )
+
+// CaptureInit is the value of Options.Capture that has an init container install the capture rules.
+const CaptureInit = "init"
 
 // Options are the flags of inject.
 type Options struct {
@@ -44,9 +48,11 @@ type Options struct {
 	BehindService bool
 	Drain         Drain
 	Form          Form
-	// Container is the app's.
+	// Capture is CaptureInit, or empty or "none" to install no rules.
+	Capture string
+	// Container is the app's, for a relay, a wrapper or Supervise.
 	Container string
-	// Ports are those to relay, by name or number.
+	// Ports are those to drain, by name or number.
 	Ports []string
 	// AppPortEnv is the variable that tells the app where to listen.
 	AppPortEnv string
@@ -56,12 +62,14 @@ type Options struct {
 	Binary    string
 	HookToken string
 	Balancer  string
-	// Supervise lets a sidecar kill a stalled app.
+	// Supervise has a deadlocked app killed without waiting for the kubelet.
 	Supervise bool
 	// Flags go to shutdownproxy as they are.
 	Flags []string
 	// LeastWait, in seconds, raises the minimum wait that a pod would otherwise get, as far as its --max-wait allows.
 	LeastWait int
+	// CannotSurge is for a pod whose workload is known to replace it only when it has gone.
+	CannotSurge bool
 
 	// repeatable forbids a random token.
 	repeatable bool
@@ -71,9 +79,9 @@ type Options struct {
 
 // ownedFlags are those whose values must agree with the rest of the manifest, and how to influence each.
 var ownedFlags = map[string]string{
-	"listen": "--port or --app-port-env", "upstream": "--port", "route": "--port", "watch": "--port and --drain",
+	"listen": "--port or --app-port-env", "upstream": "--port", "route": "--port", "watch": "--port and --drain", "capture": "--port and --drain",
 	"grace": "the pod's own grace period or --max-wait", "hook-token": "inject's own --hook-token",
-	"app-container": "--supervise", "envoy-admin": "examples/envoy as a model", "platform": "a manifest of that platform",
+	"app-unheld": "the pod's own hooks", "app-container": "--supervise", "envoy-admin": "examples/envoy as a model", "platform": "a manifest of that platform",
 }
 
 var (
@@ -88,12 +96,16 @@ func (o Options) Validate() error {
 	switch {
 	case o.Image == "" && o.Binary == "":
 		return errors.New("--image is missing; give the shutdownproxy image that your cluster can pull (make image builds one)")
-	case o.Image != manifest.Printable(o.Image) || strings.Contains(o.Image, " "):
+	case o.Image != printable.Line(o.Image) || strings.Contains(o.Image, " "):
 		return fmt.Errorf("--image %q has a space or control character; give a reference such as registry.example/shutdownproxy:1", o.Image)
 	case !slices.Contains([]Form{"", FormNative, FormSidecar, FormWrapper}, o.Form):
 		return fmt.Errorf("--form %q is not a form; give native, sidecar or wrapper", o.Form)
 	case !slices.Contains([]Drain{"", DrainAuto, DrainRelay, DrainWatch}, o.Drain):
 		return fmt.Errorf("--drain %q is not known; give auto, relay or watch", o.Drain)
+	case !slices.Contains([]string{"", config.None, CaptureInit}, o.Capture):
+		return fmt.Errorf("--capture %q is not known; give init or none, and choose ports with --port", o.Capture)
+	case o.Capture == CaptureInit && o.Image == "":
+		return errors.New("--capture init adds a container; give its --image")
 	case o.Balancer != "" && o.Balancer != "none" && !knownBalancer:
 		return fmt.Errorf("--balancer %q is not known; give alb, nlb, gke, azure or none, or set the wait yourself with -- --min-wait 30s", o.Balancer)
 	case o.AppPortEnv != "" && !variableName.MatchString(o.AppPortEnv):
@@ -105,7 +117,7 @@ func (o Options) Validate() error {
 	}
 	flags := o.flags()
 	if len(flags.Faults) > 0 {
-		return fmt.Errorf("after --: %s; see shutdownproxy sidecar --help", manifest.Printable(flags.Faults[0].Text))
+		return fmt.Errorf("after --: %s; see shutdownproxy sidecar --help", printable.Line(flags.Faults[0].Text))
 	}
 	if len(flags.Rest) > 0 || slices.Contains(o.Flags, "--") {
 		return errors.New("only shutdownproxy's own flags may follow --; give the app's entrypoint with --command")
@@ -121,8 +133,10 @@ func (o Options) Validate() error {
 	return nil
 }
 
-func (o Options) flags() manifest.Flags {
-	return manifest.ParseFlags(manifest.Container{}, yamldoc.Strings(literals(o.Flags)...).Items(), true)
+func (o Options) flags() manifest.Flags { return parseFlags(o.Flags, true) }
+
+func parseFlags(words []string, sidecar bool) manifest.Flags {
+	return manifest.ParseFlags(manifest.Container{}, yamldoc.Strings(literals(words)...).Items(), sidecar)
 }
 
 // literals keeps the kubelet from expanding anything in words.
@@ -137,28 +151,11 @@ func literals(words []string) (escaped []string) {
 // and the token; "" if there are none. Log collectors copy annotations, so the
 // options themselves, which may hold a header's value, stay out of the record.
 func (o Options) digestFlags() string {
-	var words []string
-	add := func(flag string, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				words = append(words, flag+"="+value)
-			}
-		}
-	}
-	if o.Drain != DrainAuto {
-		add("--drain", string(o.Drain))
-	}
-	add("--form", string(o.Form))
-	add("--container", o.Container)
-	add("--port", o.Ports...)
-	add("--app-port-env", o.AppPortEnv)
-	add("--command", o.Command...)
-	add("--binary", o.Binary)
-	add("--balancer", o.Balancer)
+	words := slices.Concat([]string{string(o.Drain), o.Capture, string(o.Form), o.Container, strings.Join(o.Ports, ","), o.AppPortEnv, o.Binary, o.Balancer}, o.Command, o.Flags)
 	if o.Supervise {
-		add("--supervise", strconv.FormatBool(o.Supervise))
+		words = append(words, "--supervise")
 	}
-	return digestOf(append(words, o.Flags...))
+	return digestOf(words)
 }
 
 func (o Options) digest() string { return strings.TrimSuffix(o.flagDigest+"+"+o.annotationDigest, "+") }
@@ -170,7 +167,7 @@ func (o Options) repeats(digest string) bool {
 }
 
 func digestOf(words []string) string {
-	if len(words) == 0 {
+	if strings.Join(words, "") == "" {
 		return ""
 	}
 	return fmt.Sprintf("%.4x", sha256.Sum256([]byte(strings.Join(words, "\x00"))))

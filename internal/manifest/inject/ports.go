@@ -1,215 +1,238 @@
 package inject
 
 import (
-	"cmp"
 	"fmt"
 	"hash/crc32"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/proxy/layout"
 )
 
-// relay is one of the app's ports, with shutdownproxy in front.
-type relay struct {
-	port             int // the app's, before
-	listen, upstream int
-	serverFirst      bool
+// port is a TCP port of the pod, and what the manifests say about it.
+type port struct {
+	number int
+	// owner declares it, if any container does.
+	owner manifest.Container
+	// targeted means that a Service sends to it.
+	targeted bool
+	// words are its names, its appProtocols and the schemes of its probes, in lower case.
+	words []string
 }
 
-// movesApp is true if the number stays with the relay, and false if it stays with the app.
-func (r relay) movesApp() bool { return r.listen == r.port }
+var (
+	cleartextWords = regexp.MustCompile(`^(http2?|grpc|h2c|ws|kubernetes\.io/(h2c|ws))($|-)`)
+	opaqueWords    = regexp.MustCompile(`(^|[-/])(https|tls|ssl|wss|grpcs|secure|websecure|webhook|ssh|smtps?|ldaps?|dns|` +
+		`postgres(ql)?|mysql|mariadb|redis|valkey|sentinel|mongo(db)?|memcached?|cql|kafka|amqps?|mqtts?|nats|zookeeper)($|-)`)
+	// These are the registered or usual ports of TLS servers, then of databases, then of brokers.
+	opaquePorts = []int{
+		443, 636, 6443, 8443, 9443, 10250,
+		1433, 1521, 2181, 2379, 2380, 3306, 5432, 6379, 6432, 7687, 9042, 11211, 26257, 26379, 27017,
+		1883, 4222, 5671, 5672, 6650, 8883, 9092, 61616,
+	}
+	opaqueImages = regexp.MustCompile(`(^|/)(postgres(ql)?|pgbouncer|mysql|mariadb|redis|valkey|mongo(db)?|rabbitmq|memcached|cassandra|etcd|zookeeper|kafka|nats)([:@][^/]*)?$`)
+)
 
-// planPorts decides what to relay and where. Old and new pods share the
-// Service during a rollout, so each targetPort must go on reaching both.
-func (in *injection) planPorts() error {
-	ports, err := in.trafficPorts()
-	if err != nil {
-		return err
+// isOpaque reports whether the port is known to be TLS, a database or a broker. The relay could do nothing for its clients.
+func (port port) isOpaque() bool {
+	return !slices.ContainsFunc(port.words, cleartextWords.MatchString) &&
+		(slices.ContainsFunc(port.words, opaqueWords.MatchString) || slices.Contains(opaquePorts, port.number) || opaqueImages.MatchString(port.owner.Get("image").Text()))
+}
+
+// portSet keeps ports in the order in which they were found.
+type portSet struct {
+	all      []*port
+	byNumber map[int]*port
+}
+
+func (s *portSet) add(number int, words ...string) *port {
+	if s.byNumber[number] == nil {
+		s.byNumber[number] = &port{number: number}
+		s.all = append(s.all, s.byNumber[number])
 	}
-	if err := in.chooseAdminPort(ports); err != nil {
-		return err
+	found := s.byNumber[number]
+	for _, word := range words {
+		found.words = append(found.words, strings.ToLower(word))
 	}
-	if in.watching {
-		in.watched = ports
-		return nil
+	return found
+}
+
+// findPorts returns every TCP port that a Service targets, and then every other that a container declares.
+func (p *planner) findPorts() *portSet {
+	ports := &portSet{byNumber: map[int]*port{}}
+	if p.w.Knative {
+		ports.add(p.w.ServingPort()).targeted = true
 	}
-	if err := cmp.Or(in.checkLoopbackTrust(ports), in.checkDoubts(ports)); err != nil {
-		return err
+	for _, target := range p.servicePorts {
+		ports.add(target.Number, target.Get("name").Text(), target.Get("appProtocol").Text()).targeted = true
 	}
-	moved, err := in.portToVacate(ports)
-	if err != nil {
-		return err
-	}
-	for _, port := range ports {
-		r := relay{port: port, listen: port, upstream: port, serverFirst: in.speaksFirst(port)}
-		obstacle, cause := in.pinned(port)
-		switch {
-		case port == moved:
-			r.upstream = in.freePort()
-			in.journal.Ports = append(in.journal.Ports, r.upstream)
-		case cause == "":
-			r.listen = in.freePort()
-			in.journal.Ports = append(in.journal.Ports, r.listen)
-		case moved != 0 && len(in.options.Ports) == 0:
-			in.notes = append(in.notes, Note{obstacle, fmt.Sprintf("port %d of %s is not relayed, but watched: %s", port, in.Workload, cause)})
-			in.watched = append(in.watched, port)
-			continue
-		default:
-			return in.refusePinned(port, obstacle, cause, len(ports) > 1)
+	for _, c := range p.w.Containers() {
+		for _, declared := range c.Ports() {
+			if found := ports.add(declared.Number, declared.Name); found.owner.Value == nil {
+				found.owner = c
+			}
 		}
-		if err := in.checkPolicies(r); err != nil {
-			return err
+	}
+	for _, c := range p.w.Containers() {
+		for _, h := range c.Handlers {
+			if ports.byNumber[h.Port] != nil && h.Kind == "httpGet" {
+				ports.add(h.Port, schemeOf(h))
+			}
 		}
-		in.relays = append(in.relays, r)
-		in.journal.Routes = append(in.journal.Routes, [2]int{r.listen, r.upstream})
 	}
-	// The port that a variable sets is the app's main one.
-	if i := slices.IndexFunc(in.relays, relay.movesApp); i > 0 {
-		in.relays[0], in.relays[i] = in.relays[i], in.relays[0]
-	}
-	return nil
+	return ports
 }
 
-// hostAdminPorts lie below the ranges of NodePorts and of outgoing connections.
-const firstHostAdminPort, hostAdminPorts = 20000, 10000
-
-func (in *injection) chooseAdminPort(ports []int) error {
-	in.admin = in.extra.Config.Admin.Port
-	switch {
-	case in.extra.Has("admin") && slices.Contains(in.usedPorts(), in.admin):
-		return refuse(in.At(), fmt.Sprintf("--admin %d is already in use in this pod", in.admin), "Give another, or leave it out.")
-	case in.extra.Has("admin"):
-	case in.watching && in.Spec.Get("hostNetwork").True():
-		// The node's ports are shared with other workloads, from whose ports the app's own must differ already.
-		own := append(slices.Clone(ports), int(crc32.ChecksumIEEE([]byte(in.app.Name()))%hostAdminPorts))[0]
-		in.admin = in.freePortFrom(firstHostAdminPort + own%hostAdminPorts)
-	default:
-		in.admin = in.freePort()
+// portsToCover returns those that --port names, or else all but a mesh's own.
+func (p *planner) portsToCover(ports *portSet) (covered []*port, err error) {
+	if len(p.options.Ports) == 0 || p.w.Knative {
+		return slices.DeleteFunc(slices.Clone(ports.all), func(port *port) bool { return !isPort(port.number) || port.owner.IsMeshProxy() }), nil
 	}
-	in.journal.Ports = []int{in.admin}
-	return nil
-}
-
-// trafficPorts returns the app's ports that clients use.
-func (in *injection) trafficPorts() ([]int, error) {
-	if in.Knative {
-		return []int{in.ServingPort()}, nil
-	}
-	if slices.Equal(in.options.Ports, []string{"none"}) {
+	if slices.Equal(p.options.Ports, []string{"none"}) {
 		return nil, nil
 	}
-	var ports []int
-	add := func(port int) {
-		if port > 0 && !slices.Contains(ports, port) {
-			ports = append(ports, port)
-		}
-	}
-	for _, given := range in.options.Ports {
-		port := in.app.PortNumber(yamldoc.String(given))
-		if port <= 0 || port > 65535 {
-			return nil, refuse(in.At(in.app.Get("ports"), in.app.Value), fmt.Sprintf("%s has no TCP port %s", in.app, given),
-				"Give --port the name or number of a port that the app listens on.")
-		}
-		add(port)
-	}
-	if len(ports) > 0 {
-		return ports, nil
-	}
-	if len(in.Services) > 0 {
-		for _, port := range in.ServicePorts() {
-			if port.Number == 0 && !in.watching {
-				return nil, refuse(port.Place(), fmt.Sprintf("no container of %s has a port named %s", in.Workload, port.Get("targetPort").Text()),
-					"Correct the name, or choose the ports to relay with --port.")
-			}
-			if port.Owner.Value == nil || port.Owner.Value == in.app.Value || in.watching && port.Owner.Native {
-				add(port.Number)
+	for _, given := range p.options.Ports {
+		number := 0
+		for _, c := range slices.Backward(p.w.Containers()) {
+			if n := c.PortNumber(yamldoc.String(given)); n != 0 {
+				number = n
 			}
 		}
-		return ports, nil
-	}
-	for _, port := range in.app.Ports() {
-		add(port.Number)
-	}
-	if len(ports) == 0 && in.options.AppPortEnv != "" {
-		add(in.app.Env(in.options.AppPortEnv).Get("value").IntOr(0))
-	}
-	return ports, nil
-}
-
-// portToVacate returns the port that --app-port-env moves the app away from; 0 without that flag or any port.
-func (in *injection) portToVacate(ports []int) (int, error) {
-	name := in.options.AppPortEnv
-	if name == "" || in.Knative || len(ports) == 0 {
-		return 0, nil
-	}
-	value := in.app.Env(name).Get("value")
-	current, numeric := value.Int()
-	switch {
-	case numeric && slices.Contains(ports, current):
-		return current, nil
-	case value.Text() != "" && !strings.Contains(value.Text(), "$("):
-		return 0, refuse(in.At(value), fmt.Sprintf("%s is %q, which is not the bare number of a port to relay %v", name, value.Text(), ports),
-			"Name the variable that holds just the port, or choose the port with --port.")
-	case len(ports) == 1 || len(in.options.Ports) > 0:
-		return ports[0], nil
-	}
-	return 0, refuse(in.At(in.app.Value), fmt.Sprintf("nothing shows which port %s sets; those to relay are %v", name, ports),
-		"Give that port as the first --port, and any others to relay after it.")
-}
-
-// usedPorts returns every port that the manifests show the pod to use.
-func (in *injection) usedPorts() []int {
-	used := slices.Clone(in.journal.Ports)
-	if in.Knative {
-		used = append(append(used, in.ServingPort()), manifest.KnativeReservedPorts...)
-	}
-	for _, c := range in.Containers() {
-		for _, port := range c.Ports() {
-			used = append(used, port.Number)
+		if !isPort(number) {
+			return nil, refuse(p.w.At(p.app.Get("ports"), p.w.Spec.Get("containers")), "the pod has no TCP port "+given, "Give --port the name or number of a port that the app listens on.")
 		}
+		if found := ports.add(number); !slices.Contains(covered, found) {
+			covered = append(covered, found)
+		}
+	}
+	return covered, nil
+}
+
+func isPort(number int) bool { return 0 < number && number < 1<<16 }
+
+func (p *planner) planPorts() error {
+	ports := p.findPorts()
+	covered, err := p.portsToCover(ports)
+	if err != nil {
+		return err
+	}
+	used := p.usedPorts(ports)
+	if err := p.planAdminPort(covered, used); err != nil {
+		return err
+	}
+	if p.relays() {
+		if covered, err = p.planRelays(covered, used); err != nil {
+			return err
+		}
+	}
+	// The rules would be the node's under hostNetwork, and a mesh has rules of its own.
+	_, meshed := p.w.Mesh()
+	mayCapture := !p.relays() && p.options.Drain != DrainWatch && !meshed && !p.w.Spec.Get("hostNetwork").True() && !used[layout.SwitchPort]
+	// An ordinary sidecar can be stopped before an app that is not held, and would take the app's connections with it.
+	mayCapture = mayCapture && (p.plan.Form != FormSidecar || p.plan.Unheld == "")
+	for _, port := range covered {
+		if next := len(p.plan.Captured); mayCapture && !port.isOpaque() && next < layout.MaxPorts && !used[layout.RelayPort(next)] {
+			p.plan.Captured = append(p.plan.Captured, port.number)
+		} else {
+			p.plan.Watched = append(p.plan.Watched, port.number)
+		}
+	}
+	p.writePortFlags()
+	p.planRules()
+	return nil
+}
+
+func (p *planner) writePortFlags() {
+	if len(p.plan.Captured) > 0 {
+		p.flag("capture", portList(p.plan.Captured))
+	}
+	if len(p.plan.Watched) > 0 {
+		p.flag("watch", portList(p.plan.Watched))
+	}
+	if !p.plan.hasPorts() {
+		p.flag("listen", config.None)
+		if !p.w.RunsToCompletion() && len(p.options.Ports) == 0 {
+			p.note(p.w.Spec.Get("containers"), "it declares no port, so it only waits when it stops; if it listens, declare the port or give --port")
+		}
+	}
+	if p.plan.Admin != config.DefaultAdminPort {
+		p.flag("admin", config.Address{Port: p.plan.Admin})
+	}
+}
+
+func (pl plan) hasPorts() bool { return len(pl.Captured)+len(pl.Watched)+len(pl.Relays) > 0 }
+
+// planRules leaves out the init container where the namespace would refuse the pod for it.
+func (p *planner) planRules() {
+	if p.options.Capture != CaptureInit || len(p.plan.Captured) == 0 {
+		return
+	}
+	profile := p.w.LabelOfNamespace("pod-security.kubernetes.io/enforce").Text()
+	if p.plan.InstallsRules = profile != "baseline" && profile != "restricted"; !p.plan.InstallsRules {
+		p.note(nil, "its namespace's %s profile forbids the NET_ADMIN of --capture init, so its ports are only watched; --drain relay needs no privilege", profile)
+	}
+}
+
+// usedPorts has every port that the manifests show the pod to use.
+type usedPorts map[int]bool
+
+func (p *planner) usedPorts(ports *portSet) usedPorts {
+	used := usedPorts{}
+	for number := range ports.byNumber {
+		used[number] = true
+	}
+	for _, number := range manifest.KnativeReservedPorts {
+		used[number] = used[number] || p.w.Knative
+	}
+	for _, c := range p.w.Containers() {
 		for _, h := range c.Handlers {
-			used = append(used, h.Port)
+			used[h.Port] = true
 		}
 		for _, variable := range c.Get("env").Items() {
-			used = append(used, variable.Get("value").IntOr(0))
+			used[variable.Get("value").IntOr(0)] = true
 		}
-	}
-	for _, port := range in.ServicePorts() {
-		used = append(used, port.Number)
-	}
-	for _, given := range in.options.Ports {
-		used = append(used, yamldoc.String(given).IntOr(0))
 	}
 	return used
 }
 
-// freePort counts up from the admin port, away from those that apps use without declaring them, such as 8081.
-func (in *injection) freePort() int { return in.freePortFrom(config.DefaultAdminPort) }
-
-func (in *injection) freePortFrom(port int) int {
-	used := in.usedPorts()
-	for slices.Contains(used, port) {
-		port++
+// take returns the first free port from a number up.
+func (used usedPorts) take(number int) int {
+	for used[number] {
+		number++
 	}
-	return port
+	used[number] = true
+	return number
 }
 
-var (
-	// In these protocols the client waits for a greeting, so detection would wait for ever.
-	serverFirstPorts = []int{21, 22, 23, 25, 110, 143, 587, 3306, 4222, 5900}
-	serverFirstNames = regexp.MustCompile(`(^|-)(ftp|sftp|ssh|telnet|smtp|submission|pop3|imap|mysql|mariadb|nats|vnc)($|-)`)
-)
+// On the node's network the admin port lies below the ranges of NodePorts and of outgoing connections.
+const firstHostAdminPort, hostAdminPorts = 20000, 10000
 
-func (in *injection) speaksFirst(port int) bool {
-	names := []string{in.app.Declared(port).Get("name").Text()}
-	for _, target := range in.ServicePorts() {
-		if target.Number == port {
-			names = append(names, target.Get("name").Text(), target.Get("appProtocol").Text())
+func (p *planner) planAdminPort(covered []*port, used usedPorts) error {
+	from := p.given.Config.Admin.Port
+	switch {
+	case p.given.Has("admin") && used[from]:
+		return refuse(p.w.At(), fmt.Sprintf("--admin %d is already in use in this pod", from), "Give another, or leave it out.")
+	case !p.given.Has("admin") && !p.relays() && p.w.Spec.Get("hostNetwork").True():
+		// The node's ports are shared with other workloads, from whose ports the app's own must differ already.
+		own := int(crc32.ChecksumIEEE([]byte(p.w.RegularContainers()[0].Name())) % hostAdminPorts)
+		if len(covered) > 0 {
+			own = covered[0].number
 		}
+		from = firstHostAdminPort + own%hostAdminPorts
 	}
-	return slices.Contains(serverFirstPorts, port) || slices.ContainsFunc(names, serverFirstNames.MatchString)
+	p.plan.Admin = used.take(from)
+	return nil
+}
+
+func portList(ports []int) string {
+	texts := make([]string, len(ports))
+	for i, port := range ports {
+		texts[i] = strconv.Itoa(port)
+	}
+	return strings.Join(texts, ",")
 }

@@ -3,8 +3,8 @@ package inject
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
@@ -13,8 +13,8 @@ import (
 // decideRemoval undoes an injection. What the user has changed since stays.
 func decideRemoval(original *manifest.Workload) (Decision, error) {
 	w := original.Draft()
-	if wired := manifest.FindWiring(w); wired != nil && !w.Record().Exists() {
-		return refused(original, refuse(w.At(wired.Container.Value),
+	if program := manifest.FindProgram(w); program != nil && !w.Record().Exists() {
+		return refused(original, refuse(w.At(program.Container.Value),
 			fmt.Sprintf("shutdownproxy is here without the annotation %s, so what the pod was before is unknown", manifest.RecordAnnotation),
 			"Take it out by hand, then run shutdownproxy check, which finds probes and hooks left behind.",
 			"Or leave this workload out: name the others with --only."))
@@ -29,16 +29,16 @@ func decideRemoval(original *manifest.Workload) (Decision, error) {
 	if err != nil {
 		return refused(original, err)
 	}
-	return Decision{Object: w.String(), Action: Removal, Reason: "inject wired it", Notes: notes, before: original.Template, after: w.Template}, nil
+	return Decision{Object: w.String(), Action: Removal, Reason: "inject added it", Notes: notes, Template: w.Template}, nil
 }
 
 // checkPoliciesAdmitApp refuses to send clients back to a number that a NetworkPolicy has since dropped.
 func checkPoliciesAdmitApp(w *manifest.Workload) error {
 	r, err := readRecord(w)
 	for _, route := range r.MovedNames() {
-		if at, _, blocked := w.PolicyAgainst(route.Listen, route.Upstream); blocked {
-			return refuse(at, fmt.Sprintf("this policy names the relay's port %d of %s, and would block the app's own port %d", route.Listen, w, route.Upstream),
-				fmt.Sprintf("Admit the port by its name, or admit %d too, and apply that first.", route.Upstream))
+		if at, blocked := w.PolicyAgainst(route.Listen, route.Upstream); blocked {
+			return refuse(at, fmt.Sprintf("this policy names the relay's port %d of %s, and not the app's own port %d", route.Listen, w, route.Upstream),
+				fmt.Sprintf("Name %d there too, and apply that first.", route.Upstream))
 		}
 	}
 	return err
@@ -58,24 +58,22 @@ func restore(w *manifest.Workload) ([]Note, error) {
 		return nil, err
 	}
 	app, found := manifest.RecordedApp(w, r)
-	if !found {
+	if !found && r.HasApp() {
 		return nil, refuse(w.At(w.Record()), fmt.Sprintf("container %s, into which shutdownproxy was injected, is gone", r.Container),
 			"Put the app container's present name in the annotation's \"container\" field.")
 	}
 	adminPorts, closed := r.Ports[:1:1], slices.Clone(r.Ports)
-	var flags manifest.Flags
-	if wired := manifest.FindWiring(w); wired != nil && wired.Command.Exists() {
-		flags = wired.Flags
-		added, err := portsAddedSince(w, wired, r)
+	if program := manifest.FindProgram(w); program != nil && program.Command.Exists() {
+		added, err := portsAddedSince(w, program, r)
 		if err != nil {
 			return nil, err
 		}
-		adminPorts = append(adminPorts, cmp.Or(wired.Admin, r.Ports[0]))
+		adminPorts = append(adminPorts, cmp.Or(program.Admin, r.Ports[0]))
 		closed = slices.Concat(closed, adminPorts, added)
 	}
-	broken := brokenProbes(w, app)
 	j := journal{Record: r, template: w.Template, app: app.Value}
 	w.Template.Get("metadata", "annotations").Delete(manifest.RecordAnnotation)
+	followRenames(w, r.Changes)
 	var notes []Note
 	for _, c := range slices.Backward(r.Changes) {
 		if kept := j.undo(c, adminPorts); kept != nil {
@@ -93,51 +91,30 @@ func restore(w *manifest.Workload) ([]Note, error) {
 			}
 		}
 	}
-	if err := checkNothingNeeds(w, closed); err != nil {
-		return nil, err
-	}
-	return append(notes, probePathsLost(w, app, flags)...), checkProbeNames(w, app, broken)
+	return notes, checkNothingNeeds(w, closed, r.Format < manifest.LatestFormat && !w.Knative)
 }
 
-// brokenProbes returns those that use a port name which the app does not have.
-func brokenProbes(w *manifest.Workload, app manifest.Container) []string {
-	return slices.DeleteFunc([]string{manifest.StartupKey, manifest.LivenessKey, manifest.ReadinessKey}, func(field string) bool {
-		h, ok := app.Handler(field)
-		return !ok || h.Port != 0 || w.Knative
-	})
-}
-
-// checkProbeNames refuses to restore a probe to a port name that has gone since.
-func checkProbeNames(w *manifest.Workload, app manifest.Container, brokenAlready []string) error {
-	for _, field := range brokenProbes(w, app) {
-		if h, _ := app.Handler(field); !slices.Contains(brokenAlready, field) {
-			return refuse(w.At(app.Get("ports"), app.Value), fmt.Sprintf("the %s would go back to the port name %q, which %s no longer has", field, h.Get("port").Text(), app),
-				"Put that name back in the file, remove, and then rename the port and its probes before you apply.")
+// followRenames corrects the paths into a container that has been renamed, whose hook still has the old name.
+func followRenames(w *manifest.Workload, changes []manifest.Change) {
+	const containers = location("spec/containers")
+	for _, c := range w.RegularContainers() {
+		hold, held, _ := c.Hold()
+		if _, exists := w.Container(hold.Container); !held || exists {
+			continue
 		}
-	}
-	return nil
-}
-
-// probePathsLost points out a health check that has moved, since after the injection only the flag had to follow it.
-func probePathsLost(w *manifest.Workload, app manifest.Container, flags manifest.Flags) (notes []Note) {
-	for _, role := range manifest.ProbeRoles {
-		h, _ := app.Handler(role.Key)
-		flag := flags.Get(role.Name)
-		if target, err := url.Parse(flag.Text); err == nil && flag.Known && flag.Text != "" && h.Kind == "httpGet" {
-			if restored, err := url.Parse(h.Target()); err == nil && cmp.Or(target.Path, "/") != restored.Path {
-				notes = append(notes, Note{w.At(app.Get(role.Key)), fmt.Sprintf("the %s asks for %s again, but --%s asked for %s; if the app's check has moved, correct the probe",
-					role.Key, h.Path(), role.Name, cmp.Or(target.Path, "/"))})
+		for i := range changes {
+			if rest, ok := strings.CutPrefix(changes[i].At, string(containers.child(hold.Container))+"/"); ok {
+				changes[i].At = string(containers.child(c.Name())) + "/" + rest
 			}
 		}
 	}
-	return notes
 }
 
 // portsAddedSince returns the traffic ports that the user has added. It refuses
 // if they have changed one, since the old number would then lead nowhere.
-func portsAddedSince(w *manifest.Workload, wired *manifest.Wiring, r manifest.Record) (added []int, err error) {
+func portsAddedSince(w *manifest.Workload, program *manifest.Program, r manifest.Record) (added []int, err error) {
 	missing := slices.Clone(r.Routes)
-	for _, now := range wired.Routes {
+	for _, now := range program.Routes {
 		if i := slices.Index(missing, [2]int{now.Listen, now.Upstream}); i >= 0 {
 			missing = slices.Delete(missing, i, i+1)
 		} else if now.Listen != 0 {
@@ -145,7 +122,7 @@ func portsAddedSince(w *manifest.Workload, wired *manifest.Wiring, r manifest.Re
 		}
 	}
 	if len(missing) > 0 {
-		return nil, refuse(w.At(wired.Flags.Get("upstream").At, wired.Command),
+		return nil, refuse(w.At(program.Flags.Get("upstream").At, program.Command),
 			fmt.Sprintf("inject relayed port %d to %d, and that has been changed since, so the ports it would restore may lead nowhere", missing[0][0], missing[0][1]),
 			"Put those ports back in the file, remove, and then change the app's port again before you apply.")
 	}
@@ -215,9 +192,9 @@ func (j *journal) undo(c manifest.Change, adminPorts []int) (kept *yamldoc.Value
 }
 
 // checkNothingNeeds refuses a removal that would leave anything calling a port that has closed.
-func checkNothingNeeds(w *manifest.Workload, closed []int) error {
-	if wired := manifest.FindWiring(w); wired != nil && wired.Command.Exists() {
-		return refuse(w.At(wired.Container.Value), fmt.Sprintf("%s still runs shutdownproxy, in a way that inject did not write", wired.Container),
+func checkNothingNeeds(w *manifest.Workload, closed []int, probesMoved bool) error {
+	if program := manifest.FindProgram(w); program != nil && program.Command.Exists() {
+		return refuse(w.At(program.Container.Value), fmt.Sprintf("%s still runs shutdownproxy, in a way that inject did not write", program.Container),
 			"Undo that edit (the sidecar must be named "+manifest.ProgramName+"), then remove again.")
 	}
 	for _, port := range w.ServicePorts() {
@@ -231,6 +208,11 @@ func checkNothingNeeds(w *manifest.Workload, closed []int) error {
 			if slices.Contains(closed, h.Port) || h.Port == 0 && h.Get("port").Text() == manifest.AdminPortName {
 				return refuse(w.At(h.Value), fmt.Sprintf("the %s of %s calls shutdownproxy's port %s, and inject did not write it", field, c, h.Get("port").Text()),
 					"Point it at the app or delete it, then remove again.")
+			}
+			// Formats 1 and 2 moved probes, so nothing made those follow a port that was renamed.
+			if probesMoved && h.Port == 0 {
+				return refuse(w.At(c.Get("ports"), c.Value), fmt.Sprintf("the %s would go back to the port name %q, which %s no longer has", field, h.Get("port").Text(), c),
+					"Put that name back in the file, remove, and then rename the port and its probes before you apply.")
 			}
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 const (
 	milli, mebi = 1e-3, 1 << 20
 
-	// Either idles in about a millicore. A watch's looks at a busy pod keep to five.
+	// Either idles in about a millicore. A watch on a busy pod keeps to five.
 	watchCPU, leastRelayCPU, mostCPU = 5 * milli, 10 * milli, 500 * milli
 	// Under a lower limit, a start or a drain is throttled for seconds.
 	leastCPULimit = 50 * milli
@@ -52,7 +51,7 @@ func formatQuantity(name string, amount float64) string {
 	if name == "cpu" {
 		return fmt.Sprintf("%.0fm", amount/milli)
 	}
-	return fmt.Sprintf("%.0fMi", amount/mebi)
+	return fmt.Sprintf("%.0fMi", math.Floor(amount/mebi))
 }
 
 // resourcesOf reads a container or a pod. A request that is not given is the limit.
@@ -61,39 +60,53 @@ func resourcesOf(v *yamldoc.Value, name string) (request, limit float64) {
 	return quantity(cmp.Or(requested, limited)), quantity(limited)
 }
 
-// confine states the kinds of resources that the app states. That keeps the pod's
+// total is what the pod's containers state of one resource, taken together.
+type total struct {
+	request float64
+	// limited means that every container has a limit, and guaranteed that each also requests just that.
+	limited, guaranteed bool
+}
+
+func (p *planner) totalOf(name string) total {
+	sum := total{limited: true, guaranteed: true}
+	for _, c := range p.w.Containers() {
+		request, limit := resourcesOf(c.Value, name)
+		sum = total{sum.request + request, sum.limited && limit > 0, sum.guaranteed && limit > 0 && request == limit}
+	}
+	return sum
+}
+
+// planResources states the kinds of resources that the other containers state. That keeps the pod's
 // QoS class, and satisfies any quota or autoscaler that needs them of every container.
-func (in *injection) confine(c, security *yamldoc.Value) *yamldoc.Value {
+func (p *planner) planResources() {
 	resources := yamldoc.Map()
 	state := func(kind, name string, amount float64) {
 		resources.Set(kind, cmp.Or(resources.Get(kind), yamldoc.Map()).Set(name, yamldoc.String(formatQuantity(name, amount))))
 	}
 	for _, name := range resourceNames {
-		appRequest, appLimit := resourcesOf(in.app.Value, name)
-		// The pod's own resources are a budget, which more for a container could exceed.
-		if podRequest, podLimit := resourcesOf(in.Spec, name); podRequest+podLimit > 0 || appRequest+appLimit == 0 {
-			continue
-		}
-		request, limit := in.size(name, appRequest)
-		state("requests", name, request)
-		if appLimit > 0 {
-			state("limits", name, limit)
+		others := p.totalOf(name)
+		request, limit := p.size(name, others.request)
+		switch podRequest, podLimit := resourcesOf(p.w.Spec, name); {
+		case podRequest+podLimit > 0:
+			// The containers must fit in the pod's own resources. A LimitRange would fill in whatever was left out here.
+			state("requests", name, 0)
+			state("limits", name, min(cmp.Or(podLimit, limit), limit))
+		case others.request > 0 || others.limited:
+			state("requests", name, request)
+			if others.limited {
+				state("limits", name, limit)
+			}
+			p.noteAutoscalers(name, others.request, request)
 		}
 	}
-	if resources.Len() > 0 {
-		c.Set("resources", resources)
-	}
-	return c.Set("securityContext", security)
+	p.plan.Resources = resources
 }
 
-func (in *injection) size(name string, appRequest float64) (request, limit float64) {
-	guaranteed := !slices.ContainsFunc(resourceNames, func(name string) bool {
-		request, limit := resourcesOf(in.app.Value, name)
-		return limit == 0 || request != limit
-	})
+func (p *planner) size(name string, othersRequest float64) (request, limit float64) {
+	guaranteed := p.totalOf("cpu").guaranteed && p.totalOf("memory").guaranteed
 	cpu, memory, fixedMemory := watchCPU, float64(watchMemory), float64(watchMemoryLimit)
-	if len(in.relays) > 0 && in.form != FormWrapper {
-		cpu, memory, fixedMemory = min(max(appRequest*relayShare, leastRelayCPU), mostCPU), relayMemory, memoryLimit
+	if len(p.plan.Relays)+len(p.plan.Captured) > 0 && !p.wraps() {
+		cpu, memory, fixedMemory = min(max(othersRequest*relayShare, leastRelayCPU), mostCPU), relayMemory, memoryLimit
 	}
 	switch {
 	case name == "cpu" && guaranteed:
@@ -106,28 +119,20 @@ func (in *injection) size(name string, appRequest float64) (request, limit float
 	return memory, memoryLimit
 }
 
-// noteAutoscalers gives the figures where a utilisation, which is a share of all of a pod's requests, comes to mean more load.
-func (in *injection) noteAutoscalers(sidecar *yamldoc.Value) {
-	for _, scaler := range in.Autoscalers() {
-		targets := map[string]int{}
-		if spec := scaler.Get("spec"); spec.Get("metrics").Len() == 0 {
+// noteAutoscalers is for a target of utilisation. That is a share of all of a pod's requests, so it comes to mean more load.
+func (p *planner) noteAutoscalers(name string, before, added float64) {
+	for _, scaler := range p.w.Autoscalers() {
+		targets, spec := map[string]int{}, scaler.Get("spec")
+		if spec.Get("metrics").Len() == 0 {
 			targets["cpu"] = spec.Get("targetCPUUtilizationPercentage").IntOr(80)
 		}
-		for _, metric := range scaler.Get("spec", "metrics").Items() {
+		for _, metric := range spec.Get("metrics").Items() {
 			targets[metric.Get("resource", "name").Text()] = metric.Get("resource", "target", "averageUtilization").IntOr(0)
 		}
-		for _, name := range resourceNames {
-			added, _ := resourcesOf(sidecar, name)
-			before := -added
-			for _, c := range in.Containers() {
-				request, _ := resourcesOf(c.Value, name)
-				before += request
-			}
-			if target := float64(targets[name]); target > 0 && added > 0 && before >= milli {
-				in.notes = append(in.notes, Note{scaler.At(scaler.Get("spec", "metrics")), fmt.Sprintf(
-					"the sidecar adds %s to the %s of %s that %s requests, so the target of %.0f%% now means up to %.0f%% of that; set it to %.0f%%, or use a ContainerResource metric",
-					formatQuantity(name, added), formatQuantity(name, before), name, in.Workload, target, target*(before+added)/before, target*before/(before+added))})
-			}
+		if target := float64(targets[name]); target > 0 && before > 0 && !p.wraps() {
+			p.plan.Notes = append(p.plan.Notes, Note{scaler.At(spec.Get("metrics")), fmt.Sprintf(
+				"the sidecar requests %s of %s too, so %s will scale up later than it does now; to keep it as it is, lower the target from %.0f%% to %.0f%%",
+				formatQuantity(name, added), name, p.w, target, target*before/(before+added))})
 		}
 	}
 }

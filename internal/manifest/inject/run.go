@@ -17,13 +17,14 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Request is one use of the command inject.
 type Request struct {
 	Paths           []string
 	Remove, InPlace bool
-	// Strict makes a workload that cannot be wired an error.
+	// Strict makes a workload that cannot be injected an error.
 	Strict bool
 	DryRun bool
 	// Output is the format of a dry run: text, or else json.
@@ -93,7 +94,7 @@ func (r Request) Run(stdin io.Reader, stdout, stderr io.Writer) error {
 func (r Request) Rewrite(files []*yamldoc.File, set *manifest.Set) (Result, error) {
 	for _, name := range r.Only {
 		if !slices.ContainsFunc(set.Workloads, func(w *manifest.Workload) bool { return answersTo(w, name) }) {
-			return Result{}, fmt.Errorf("--only %q matches no workload; the input has %s", name, manifest.Printable(fmt.Sprint(set.Workloads)))
+			return Result{}, fmt.Errorf("--only %q matches no workload; the input has %s", name, printable.Line(fmt.Sprint(set.Workloads)))
 		}
 	}
 	if r.FromHelm || set.FromFunction {
@@ -119,8 +120,8 @@ func (r Request) Rewrite(files []*yamldoc.File, set *manifest.Set) (Result, erro
 		if failure = err; d.Refusal != nil && r.isFatal(w, d.Refusal) {
 			refusals = append(refusals, d.Refusal)
 		}
-		after := d.after
-		d.after = nil // it is several times the size of the original
+		after := d.Template
+		d.Template = nil // it is several times the size of the original
 		result.Decisions = append(result.Decisions, d)
 		return after
 	}
@@ -165,7 +166,7 @@ func (r Result) writePlan(w io.Writer, format string) error {
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, d := range r.Decisions {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", manifest.Printable(d.Object), d.Action, manifest.Printable(d.Reason))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", printable.Line(d.Object), d.Action, printable.Line(d.Reason))
 	}
 	return table.Flush()
 }

@@ -21,7 +21,7 @@ spec:
     metadata:
       labels: {app: web}
       annotations:
-        shutdownproxy/restore: '{"format":1,"container":"app","ports":[9740,9741],"routes":[[9741,8080]],"changes":[{"op":"point","at":"app/livenessProbe","was":{"httpGet":{"path":"/healthz","port":"http"}}},{"op":"set","at":"app/livenessProbe/failureThreshold","now":5},{"op":"set","at":"app/ports/http/containerPort","was":8080,"now":9741},{"op":"add","at":"app/ports/upstream-8080"},{"op":"set","at":"spec/terminationGracePeriodSeconds","now":60},{"op":"create","at":"app/lifecycle"},{"op":"create","at":"app/lifecycle/preStop"},{"op":"point","at":"app/lifecycle/preStop"},{"op":"create","at":"spec/initContainers"},{"op":"add","at":"spec/initContainers/shutdownproxy"},{"op":"create","at":"metadata/annotations"}]}'
+        shutdownproxy/restore: '{"format":3,"ports":[9740],"changes":[{"op":"create","at":"spec/containers/app/lifecycle"},{"op":"create","at":"spec/containers/app/lifecycle/preStop"},{"op":"point","at":"spec/containers/app/lifecycle/preStop"},{"op":"set","at":"spec/terminationGracePeriodSeconds","now":60},{"op":"set","at":"spec/containers/app/livenessProbe/terminationGracePeriodSeconds","now":30},{"op":"create","at":"spec/initContainers"},{"op":"add","at":"spec/initContainers/shutdownproxy"},{"op":"create","at":"metadata/annotations"}]}'
     spec:
       x-unknown:   [kept, "as", 'it is']
 
@@ -31,9 +31,7 @@ spec:
           command: [/web, --verbose]
           ports:
             - name: http
-              containerPort: 9741  # the only port
-            - name: upstream-8080
-              containerPort: 8080
+              containerPort: 8080  # the only port
           env:
             - name: MOTD
               value: |
@@ -43,9 +41,9 @@ spec:
           # Probes
           livenessProbe:
             httpGet:
-              path: /livez
-              port: 9740
-            failureThreshold: 5
+              path: /healthz
+              port: http
+            terminationGracePeriodSeconds: 30
           readinessProbe:
             tcpSocket:
               port: 8080
@@ -55,7 +53,7 @@ spec:
           lifecycle:
             preStop:
               httpGet:
-                path: /prestop/app
+                path: /prestop/hold?container=app
                 port: 9740
                 httpHeaders:
                   - name: X-Shutdown-Token
@@ -66,38 +64,10 @@ spec:
           image: proxy:1
           args:
             - sidecar
-            - --listen=:9741
-            - --upstream=:8080
-            - --source=pod
-            - --liveness=/healthz
-            - --readiness=tcp://:8080
-            - --probe-period=5s
-            - --liveness-period=10s
+            - --capture=8080
             - --stop-timeout=30s
             - --grace=60s
             - --hook-token=secret
-          ports:
-            - name: shutdown-admin
-              containerPort: 9740
-          lifecycle:
-            preStop:
-              httpGet:
-                path: /prestop
-                port: 9740
-                httpHeaders:
-                  - name: X-Shutdown-Token
-                    value: secret
-          restartPolicy: Always
-          livenessProbe:
-            httpGet:
-              path: /ping
-              port: 9740
-            timeoutSeconds: 5
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: 9740
-            periodSeconds: 2
           resources:
             requests:
               cpu: 10m
@@ -109,6 +79,27 @@ spec:
                 - ALL
             readOnlyRootFilesystem: true
             runAsNonRoot: true
-            seccompProfile:
-              type: RuntimeDefault
+          ports:
+            - name: shutdown-admin
+              containerPort: 9740
+          lifecycle:
+            preStop:
+              httpGet:
+                path: /prestop
+                port: 9740
+                httpHeaders:
+                  - name: X-Shutdown-Token
+                    value: secret
+          livenessProbe:
+            httpGet:
+              path: /ping
+              port: 9740
+            timeoutSeconds: 5
+            terminationGracePeriodSeconds: 1
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: 9740
+            periodSeconds: 2
+          restartPolicy: Always
 # The end.

@@ -157,9 +157,9 @@ func (e *editor) insert(n *node, inner place, i int, fields []field, before bool
 	if len(fields) == 0 {
 		return
 	}
-	neighbour := n.entries[i]
-	column, indent := e.column(n.entries[0].start), e.indentation(neighbour.start)
-	separator, after := inner.flow.separator(indent), neighbour.value.end
+	beside := n.entries[i]
+	column, indent := e.column(n.entries[0].start), e.indentation(beside.start)
+	separator, after := inner.flow.separator(indent), beside.value.end
 	if !n.flow {
 		separator, after = e.block.lineAt(column), e.lineEnd(after)
 	}
@@ -177,7 +177,7 @@ func (e *editor) insert(n *node, inner place, i int, fields []field, before bool
 		}
 	}
 	if text := strings.Join(texts, separator); before {
-		e.splice(neighbour.start, neighbour.start, text+separator)
+		e.splice(beside.start, beside.start, text+separator)
 	} else {
 		e.splice(after, after, separator+text)
 	}

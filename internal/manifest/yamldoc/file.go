@@ -109,6 +109,9 @@ func (f *File) Rewrite(direction Direction, replace func(*Value) *Value) (text s
 
 // Spelling returns how a map's value is written, for [Value.Spelt]. It is "" except during Rewrite.
 func (f *File) Spelling(v *Value) string {
+	if v != nil && v.spelling != nil {
+		return *v.spelling
+	}
 	if v == nil || f.editing == nil || f.editing.parse(f.Name, 0) != nil {
 		return ""
 	}
@@ -185,10 +188,7 @@ func Join(texts []string) (string, error) {
 		return texts[0], nil
 	}
 	// kubectl takes a stream that opens with a brace for JSON throughout, so any other must open with a marker.
-	allJSON := !slices.ContainsFunc(texts, func(text string) bool {
-		_, isJSON := jsonCuts(strings.TrimPrefix(text, byteOrderMark))
-		return !isJSON
-	})
+	allJSON := !slices.ContainsFunc(texts, func(text string) bool { return !isJSON(strings.TrimPrefix(text, byteOrderMark)) })
 	var joined strings.Builder
 	for _, text := range texts {
 		text = strings.TrimPrefix(text, byteOrderMark)

@@ -92,3 +92,11 @@ func (p jsonParser) collection(n *node, opening json.Delim, depth int) (err erro
 	_, err = p.decoder.Token()
 	return err
 }
+
+// isJSON reports whether the text is one or more JSON values.
+func isJSON(text string) bool {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	for decoder.Decode(new(json.RawMessage)) == nil {
+	}
+	return strings.TrimSpace(text[decoder.InputOffset():]) == ""
+}

@@ -1,10 +1,7 @@
 package yamldoc
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,10 +10,14 @@ import (
 // pieceBytes is how much of a file has its syntax in memory at once.
 const pieceBytes = 32 << 10
 
-// The heads of a piece that starts among a List's items. JSON's takes the comma after the last piece.
-const (
-	yamlHead           = "items:\n"
-	jsonHead, jsonTail = `{"items": [null`, "]}"
+// joint is what closes a piece that ends among a List's items, and what opens the next.
+type joint struct{ tail, head string }
+
+// A head in brackets has a first item, to go before the comma that follows the last piece.
+var (
+	inBlockList = joint{"", "items:\n"}
+	inFlowList  = joint{"]", "items: [null"}
+	inFlowMap   = joint{"]}", `{"items": [null`}
 )
 
 // piece is whole documents, or whole items of a List. It parses between its head and its tail.
@@ -27,24 +28,17 @@ type piece struct {
 	source           *source // while it is worked on
 }
 
-// boundary is where a piece may start.
+// boundary is where a piece may start. Between documents its joint is empty.
 type boundary struct {
 	offset int
-	head   string
+	joint
 }
 
 func cut(text string) []*piece {
-	boundaries, isJSON := jsonCuts(text)
-	if !isJSON {
-		boundaries = yamlCuts(text)
-	}
 	pieces, start := []*piece{{text: text}}, 0
-	for _, b := range boundaries {
+	for _, b := range yamlCuts(text) {
 		if last := pieces[len(pieces)-1]; b.offset-start >= pieceBytes {
-			last.text, start = text[start:b.offset], b.offset
-			if b.head == jsonHead {
-				last.tail = jsonTail
-			}
+			last.text, last.tail, start = text[start:b.offset], b.tail, b.offset
 			pieces = append(pieces, &piece{head: b.head, text: text[start:]})
 		}
 	}
@@ -52,60 +46,83 @@ func cut(text string) []*piece {
 }
 
 var (
-	documentStart = regexp.MustCompile(`^---(\s|$)`)
-	itemsKey      = regexp.MustCompile(`^items:\s*$`)
-	itemStart     = regexp.MustCompile(`^ *- `)
+	documentStart  = regexp.MustCompile(`^---(\s|$)`)
+	itemsKey       = regexp.MustCompile(`^items:\s*$`)
+	flowItemsKey   = regexp.MustCompile(`^items:\s*\[`)
+	endsInItemsKey = regexp.MustCompile(`[{,\s]["']?items["']?\s*:\s*$`)
+	itemStart      = regexp.MustCompile(`^ *- `)
 )
 
 func yamlCuts(text string) (boundaries []boundary) {
-	offset, inItems, dash := 0, false, ""
+	offset, inItems, dash, atRoot := 0, false, "", true
 	for line := range strings.Lines(text) {
-		switch trimmed := strings.TrimSpace(line); {
+		content := line
+		if documentStart.MatchString(line) {
+			boundaries, inItems, atRoot, content = append(boundaries, boundary{offset: offset}), false, true, line[len("---"):]
+		}
+		content = strings.TrimLeft(content, " \t\r\n")
+		isBlank := content == "" || content[0] == '#'
+		switch {
 		case line[0] == '%': // a directive belongs with the marker after it
 			return nil
-		case documentStart.MatchString(line):
-			boundaries, inItems = append(boundaries, boundary{offset, ""}), false
-		case trimmed == "" || trimmed[0] == '#':
+		case isBlank:
+		case atRoot && content[0] == '{':
+			boundaries = append(boundaries, flowCuts(text, offset+len(line)-len(content), inFlowMap)...)
+		case flowItemsKey.MatchString(line):
+			boundaries = append(boundaries, flowCuts(text, offset+strings.IndexByte(line, '['), inFlowList)...)
 		case inItems && dash == "":
 			dash = itemStart.FindString(line)
 			inItems = dash != ""
 		case inItems && strings.HasPrefix(line, dash):
-			boundaries = append(boundaries, boundary{offset, yamlHead})
+			boundaries = append(boundaries, boundary{offset, inBlockList})
 		case line[0] != ' ':
 			inItems, dash = itemsKey.MatchString(line), ""
 		}
-		offset += len(line)
+		offset, atRoot = offset+len(line), atRoot && isBlank
 	}
 	return boundaries
 }
 
-// jsonCuts returns false unless the text is one or more JSON values.
-func jsonCuts(text string) (boundaries []boundary, isJSON bool) {
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	// A string that comes right before a list, in an object, is its key.
-	var previous json.Token
-	for depth, inItems := 0, false; ; {
-		token, err := decoder.Token()
-		if err != nil {
-			return boundaries, errors.Is(err, io.EOF) && depth == 0 && previous != nil
-		}
-		switch token {
-		case json.Delim('{'), json.Delim('['):
-			if depth++; depth == 2 {
-				inItems = token == json.Delim('[') && previous == "items"
-			}
-		case json.Delim('}'), json.Delim(']'):
-			offset := int(decoder.InputOffset())
-			switch depth--; {
-			case depth == 0 && decoder.More():
-				boundaries = append(boundaries, boundary{offset, ""})
-			case depth == 2 && inItems && decoder.More():
-				boundaries = append(boundaries, boundary{offset, jsonHead})
-			}
-		}
-		previous = token
+// flowCuts finds the ends of a List's items, from the bracket that opens either the List or its items.
+// It reads just enough YAML for that. If it is misled, a piece does not parse, and the file is then read whole.
+func flowCuts(text string, offset int, j joint) (boundaries []boundary) {
+	itemsDepth, inItems := 1, true
+	if j == inFlowMap {
+		itemsDepth = 2
 	}
+	scanner := locator{source: &source{text: text}}
+	// last is the latest byte other than a space or a comment, and entry is where the latest entry of the root began.
+	for depth, last, entry := 0, byte(0), offset; offset < len(text); offset++ {
+		c := text[offset]
+		switch {
+		case isSpace(c):
+			continue
+		case c == '#' && isSpace(text[offset-1]):
+			comment, _, _ := strings.Cut(text[offset:], "\n")
+			offset += len(comment)
+			continue
+		case (c == '"' || c == '\'') && strings.IndexByte("{[,:", last) >= 0:
+			offset = scanner.quotedEnd(offset, c) - 1
+		case c == '{' || c == '[':
+			if depth++; depth == 2 && j == inFlowMap {
+				inItems = c == '[' && endsInItemsKey.MatchString(text[entry:offset])
+			}
+		case c == '}' || c == ']':
+			switch depth--; {
+			// In JSON, one object may follow another.
+			case depth == 0 && strings.HasPrefix(strings.TrimLeft(text[offset+1:], " \t\r\n"), "{"):
+				boundaries, entry = append(boundaries, boundary{offset: offset + 1}), offset
+			case depth == 0:
+				return boundaries
+			case depth == itemsDepth && inItems:
+				boundaries = append(boundaries, boundary{offset + 1, j})
+			}
+		case c == ',' && depth == 1:
+			entry = offset
+		}
+		last = c
+	}
+	return boundaries
 }
 
 // countValues is an estimate that needs no parsing.
@@ -156,7 +173,7 @@ func (f *File) load(pieces []*piece) error {
 func joinList(first, rest *Value, head string) *Value {
 	joined, more := *first, rest.Get("items").Items()
 	joined.fields = slices.Clone(first.fields)
-	if head == jsonHead {
+	if head != inBlockList.head {
 		more = more[1:]
 	}
 	for _, f := range rest.fields {

@@ -14,12 +14,15 @@ import (
 func TestALongFileIsReadAndEditedAsAShortOneIs(t *testing.T) {
 	const count = 6000
 	for name, c := range map[string]struct{ head, item, between, tail string }{
-		"documents":        {"", "n: %d\nold: 1\n", "---\n", ""},
-		"a List":           {"apiVersion: v1\nitems:\n", "- n: %d\n  old: 1\n", "", "kind: List\n"},
-		"an indented List": {"items:\r\n", "  - n: %d\r\n    old: 1\r\n", "  # next\r\n", "kind: List\r\n"},
-		"shared anchors":   {"a: &a x\nitems:\n", "- n: %d\n  old: 1\n  a: *a\n", "", "kind: List\n"},
-		"a JSON List":      {"{\n \"items\": [\n", "  {\"n\": %d, \"old\": 1}", ",\n", "\n ],\n \"kind\": \"List\"\n}\n"},
-		"a JSON stream":    {"", `{"n": %d, "old": 1}`, "\n", ""},
+		"documents":           {"", "n: %d\nold: 1\n", "---\n", ""},
+		"a List":              {"apiVersion: v1\nitems:\n", "- n: %d\n  old: 1\n", "", "kind: List\n"},
+		"an indented List":    {"items:\r\n", "  - n: %d\r\n    old: 1\r\n", "  # next\r\n", "kind: List\r\n"},
+		"shared anchors":      {"a: &a x\nitems:\n", "- n: %d\n  old: 1\n  a: *a\n", "", "kind: List\n"},
+		"a JSON List":         {"{\n \"items\": [\n", "  {\"n\": %d, \"old\": 1}", ",\n", "\n ],\n \"kind\": \"List\"\n}\n"},
+		"JSON after a marker": {"# made\n---\n{\n \"items\": [\n", "  {\"n\": %d, \"old\": 1}", ",\n", "\n ],\n \"kind\": \"List\"\n}\n"},
+		"a List in brackets":  {"--- {a: [{}], # the {\n  items: [", "{n: %d, old: 1, a: it's, b: ']}', c: \"\\\"}\"}", ", # ]\n  ", ",],\n  kind: List,\n}\n"},
+		"items in brackets":   {"items: [\n", "  {n: %d, old: 1}", ",\n", "]\nkind: List\n"},
+		"a JSON stream":       {"", `{"n": %d, "old": 1}`, "\n", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			items := make([]string, count)
@@ -48,6 +51,13 @@ func TestALongFileIsReadAndEditedAsAShortOneIs(t *testing.T) {
 			assert.True(t, changed)
 			assert.Equal(t, strings.NewReplacer("old: 1", "old: 2", `"old": 1`, `"old": 2`).Replace(text), got)
 		})
+	}
+}
+
+func TestAListInAnyStyleMayPassTheLimitOfOneObject(t *testing.T) {
+	items := strings.Repeat("{a: '"+strings.Repeat(":", 10_000)+"'}, ", 2*yamldoc.MaxValues/10_000)
+	for _, text := range []string{"---\n{kind: List, items: [" + items + "]}", "kind: List\nitems: [" + items + "]"} {
+		assert.Equal(t, 200, read(t, text).Documents[0].Get("items").Len())
 	}
 }
 

@@ -89,12 +89,7 @@ func (v *Value) Kind() Kind { return v.orAbsent().kind }
 func (v *Value) Exists() bool { return v.Kind() != KindNull }
 
 // Line is where the value, or the key that holds it, stands; 0 if it is new.
-func (v *Value) Line() int {
-	if v == nil {
-		return 0
-	}
-	return int(v.line)
-}
+func (v *Value) Line() int { return int(v.orAbsent().line) }
 
 // Text returns a scalar as text, and "" for anything else.
 func (v *Value) Text() string {
@@ -130,6 +125,11 @@ func (v *Value) IntOr(fallback int) int {
 // True reports whether the value is one of YAML 1.1's spellings of true.
 func (v *Value) True() bool {
 	return slices.Contains([]string{"true", "yes", "y", "on"}, strings.ToLower(v.Text()))
+}
+
+// False reports whether the value is one of YAML 1.1's spellings of false.
+func (v *Value) False() bool {
+	return slices.Contains([]string{"false", "no", "n", "off"}, strings.ToLower(v.Text()))
 }
 
 // Get follows keys down through maps.
