@@ -45,17 +45,29 @@ func newInformer(source toolscache.ListerWatcher, example runtime.Object, resync
 		source = &toolscache.ListWatch{
 			WatchFuncWithContext: whole.WatchWithContext,
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				// The API server ignores the limit of a list that may be stale.
-				options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", podsInAPage
-				page, err := whole.ListWithContext(ctx, options)
-				if list, ok := page.(*corev1.PodList); ok && err == nil {
-					for i := range list.Items {
-						list.Items[i] = *collect.Trim(&list.Items[i])
-					}
-				}
-				return page, err
+				return listTrimmed(ctx, whole, options)
 			},
 		}
 	}
 	return toolscache.NewSharedIndexInformer(source, example, resync, indexers)
+}
+
+// listTrimmed returns every pod or an error, and never one page: client-go sometimes takes its first answer for the whole.
+func listTrimmed(ctx context.Context, source toolscache.ListerWithContext, options metav1.ListOptions) (runtime.Object, error) {
+	// The API server ignores the limit of a list that may be stale.
+	options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", podsInAPage
+	all := &corev1.PodList{}
+	for {
+		answer, err := source.ListWithContext(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		page := answer.(*corev1.PodList)
+		for i := range page.Items {
+			all.Items = append(all.Items, *collect.Trim(&page.Items[i]))
+		}
+		if all.ResourceVersion, options.Continue = page.ResourceVersion, page.Continue; page.Continue == "" {
+			return all, nil
+		}
+	}
 }

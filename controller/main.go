@@ -34,17 +34,14 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/inject"
 )
 
-const (
-	webhookPort                   = 9443
-	metricsAddress, healthAddress = ":8080", ":8081"
-	// The API server goes on calling a replica for a moment after its deletion, and a call that fails leaves a pod without it.
-	linger = 5 * time.Second
-)
+// The API server goes on calling a replica for a moment after its deletion, and a call that fails leaves a pod without it.
+const linger = 5 * time.Second
 
 type settings struct {
-	name, namespace, image string
-	longestLearnt          time.Duration
-	certManager            bool
+	name, namespace, image               string
+	longestLearnt                        time.Duration
+	certManager, expectRules, check      bool
+	webhookPort, metricsPort, healthPort int
 }
 
 func main() {
@@ -54,6 +51,11 @@ func main() {
 	flag.StringVar(&s.image, "image", "", "the image of shutdownproxy that pods get")
 	flag.DurationVar(&s.longestLearnt, "longest-learnt-wait", 2*time.Minute, "the cap on a --min-wait that is learnt")
 	flag.BoolVar(&s.certManager, "cert-manager", false, "only read the certificate, which cert-manager keeps")
+	flag.BoolVar(&s.expectRules, "expect-rules", false, "warn of pods that lack their capture rules, since the node agent is installed")
+	flag.BoolVar(&s.check, "check", false, "only check these flags")
+	flag.IntVar(&s.webhookPort, "webhook-port", 9443, "the port that the API server calls")
+	flag.IntVar(&s.metricsPort, "metrics-port", 8080, "the port of /metrics")
+	flag.IntVar(&s.healthPort, "health-port", 8081, "the port of the probes")
 	flag.Parse()
 
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
@@ -72,7 +74,7 @@ func run(ctx context.Context, s settings) error {
 	if s.name == "" || s.namespace == "" {
 		return errors.New("--name and --namespace are needed; install the controller with its Helm chart, which gives them")
 	}
-	if err := (inject.Options{Image: s.image}).Validate(); err != nil {
+	if err := (inject.Options{Image: s.image}).Validate(); err != nil || s.check {
 		return err
 	}
 	config, err := rest.InClusterConfig()
@@ -86,8 +88,8 @@ func run(ctx context.Context, s settings) error {
 	m, err := manager.New(config, manager.Options{
 		Cache:          cacheOptions(),
 		LeaderElection: true, LeaderElectionID: s.name, LeaderElectionNamespace: s.namespace, LeaderElectionReleaseOnCancel: true,
-		Metrics: metricsserver.Options{BindAddress: metricsAddress}, HealthProbeBindAddress: healthAddress,
-		WebhookServer: webhook.NewServer(webhook.Options{Port: webhookPort, TLSOpts: []func(*tls.Config){
+		Metrics: metricsserver.Options{BindAddress: fmt.Sprint(":", s.metricsPort)}, HealthProbeBindAddress: fmt.Sprint(":", s.healthPort),
+		WebhookServer: webhook.NewServer(webhook.Options{Port: s.webhookPort, TLSOpts: []func(*tls.Config){
 			func(c *tls.Config) { c.GetCertificate = keeper.Get },
 		}}),
 	})
@@ -113,6 +115,7 @@ func assemble(ctx context.Context, m manager.Manager, s settings, keeper *certif
 	}
 	finder := workload.NewFinder(m.GetAPIReader())
 	collector := collect.New(m.GetClient(), m.GetAPIReader(), finder)
+	collector.ExpectRules = s.expectRules
 	collecting, err := pods.AddEventHandler(collector)
 	if err != nil {
 		return err

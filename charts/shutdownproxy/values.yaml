@@ -1,16 +1,23 @@
-# The image that pods get. Every node must be able to pull it without a pull secret, or wired pods cannot start.
-image: shutdownproxy:dev
+# Required: the image that pods get. Every node must be able to pull it without a pull secret.
+image: ""
+
+# An install, upgrade or rollback first runs both images, and fails if either has not run within this time.
+imageCheckSeconds: 120
 
 # The cap on a wait that is learnt. The slowest cloud balancers lag by about this much.
 longestLearntWait: 120s
 
 controller:
-  image: shutdownproxy-controller:dev
+  # Required: the image of the controller and of the node agent.
+  image: ""
   imagePullSecrets: []
   replicas: 2
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
+  # For clusters whose API server cannot reach pods, such as EKS with an overlay network. Each replica then needs a node where its ports are free.
+  hostNetwork: false
+  ports: {webhook: 9443, metrics: 8080, health: 8081}
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []

@@ -15,6 +15,15 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.pods.injected
+      name: Injected
+      type: integer
+    - jsonPath: .status.pods.versions
+      name: Version
+      type: string
+    - jsonPath: .status.pods.rulesMissing
+      name: No rules
+      type: integer
     - jsonPath: .status.shutdowns
       name: Shutdowns
       type: integer
@@ -40,6 +49,14 @@ spec:
       type: string
     - jsonPath: .status.advice
       name: Advice
+      type: string
+    - jsonPath: .status.pods.notReached
+      name: Not reached
+      priority: 1
+      type: integer
+    - jsonPath: .status.pods.withoutRules
+      name: Pods with no rules
+      priority: 1
       type: string
     name: v1alpha1
     schema:
@@ -102,6 +119,10 @@ spec:
                     advice:
                       description: Advice is codes, separated by commas.
                       type: string
+                    capture:
+                      description: Capture says whether the rules of --capture were
+                        installed or missing.
+                      type: string
                     drain:
                       description: Drain is how long the drain took.
                       maxLength: 32
@@ -113,8 +134,8 @@ spec:
                       format: int32
                       type: integer
                     lag:
-                      description: Lag is how long traffic went on arriving, where
-                        that was a measure of routing.
+                      description: Lag is how long new connections went on arriving,
+                        where that was a measure of routing.
                       maxLength: 32
                       pattern: ^([0-9]{1,4}(\.[0-9]+)?(h|m|s|ms))+$
                       type: string
@@ -135,6 +156,9 @@ spec:
                       format: int64
                       type: integer
                     requestsServed:
+                      format: int64
+                      type: integer
+                    serverErrors:
                       format: int64
                       type: integer
                     streamsCut:
@@ -163,6 +187,32 @@ spec:
                   format: int64
                   type: integer
                 description: Outcomes counts the shutdowns by outcome.
+                type: object
+              pods:
+                description: Pods describes the workload's present pods that run shutdownproxy.
+                properties:
+                  injected:
+                    description: Injected counts them.
+                    format: int64
+                    type: integer
+                  notReached:
+                    description: NotReached counts those that have --capture, and
+                      did not answer when they were asked about its rules.
+                    format: int64
+                    type: integer
+                  rulesMissing:
+                    description: RulesMissing counts those that have --capture, and
+                      say that they lack its rules.
+                    format: int64
+                    type: integer
+                  versions:
+                    description: Versions has the tags or digests of their shutdownproxy
+                      images, separated by commas.
+                    type: string
+                  withoutRules:
+                    description: WithoutRules names up to 20 of those, separated by
+                      commas.
+                    type: string
                 type: object
               requestsCut:
                 format: int64

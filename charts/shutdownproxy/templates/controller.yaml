@@ -1,4 +1,5 @@
 {{- $name := include "shutdownproxy.name" . -}}
+{{- $ports := .Values.controller.ports | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,7 +7,8 @@ metadata:
 spec:
   replicas: {{ .Values.controller.replicas }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0}
+    {{- /* On the host's network, a new replica may have to wait for an old one's ports. */}}
+    rollingUpdate: {maxUnavailable: {{ if .Values.controller.hostNetwork }}1{{ else }}0{{ end }}}
   selector:
     matchLabels:
       {{ include "shutdownproxy.selector" . }}
@@ -18,7 +20,7 @@ spec:
       annotations: {{ toJson .Values.controller.podAnnotations }}
     spec:
       serviceAccountName: {{ $name }}
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+      {{- range $key := list "hostNetwork" "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
       {{- with get $.Values.controller $key }}
       {{ $key }}: {{ toJson . }}
       {{- end }}
@@ -33,19 +35,18 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      # Where Helm's hooks are not run, this still keeps a replica from giving out an image that cannot start.
+      initContainers:
+        - {{ include "shutdownproxy.imageCheck" . | indent 10 | trim }}
       containers:
         - name: controller
-          image: {{ quote .Values.controller.image }}
+          image: {{ include "shutdownproxy.controllerImage" . }}
           args:
-            - --name={{ $name }}
-            - --namespace={{ .Release.Namespace }}
-            - {{ print "--image=" .Values.image | quote }}
-            - --longest-learnt-wait={{ .Values.longestLearntWait }}
-            - --cert-manager={{ .Values.certManager.enabled }}
+            {{- include "shutdownproxy.controllerArgs" . | nindent 12 }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: metrics, containerPort: 8080}
-            - {name: health, containerPort: 8081}
+            - {name: webhook, containerPort: {{ $ports.webhook | default 9443 }}}
+            - {name: metrics, containerPort: {{ $ports.metrics | default 8080 }}}
+            - {name: health, containerPort: {{ $ports.health | default 8081 }}}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2
@@ -54,12 +55,7 @@ spec:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
             failureThreshold: 6
-          resources: {{ toJson .Values.controller.resources }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- include "shutdownproxy.restricted" . | nindent 10 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -10,7 +10,7 @@ metadata:
   {{- include "shutdownproxy.clusterMetadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-  # These decide how a pod is wired.
+  # These decide what a pod is given.
   - {apiGroups: [""], resources: [namespaces, services, limitranges], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: [list, watch]}
   # These lead from a pod to its workload.

@@ -13,10 +13,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "shutdownproxy.clusterMetadata" . | nindent 2 }}
-  {{- if .Values.certManager.enabled }}
   annotations:
+    # Otherwise AKS takes over namespaceSelector, and the next upgrade conflicts with it.
+    admissions.enforcer/disabled: "true"
+    {{- if .Values.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
-  {{- end }}
+    {{- end }}
 webhooks:
   - name: pods.shutdownproxy.github.io
     clientConfig:

@@ -31,6 +31,9 @@ var Outcomes = slices.Concat(drain.Outcomes, []drain.Outcome{Unreported, Restart
 // DrainReport is the record of one workload's shutdowns. shutdownproxy's controller writes it, and it goes with the workload.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:printcolumn:name="Injected",type=integer,JSONPath=".status.pods.injected"
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=".status.pods.versions"
+// +kubebuilder:printcolumn:name="No rules",type=integer,JSONPath=".status.pods.rulesMissing"
 // +kubebuilder:printcolumn:name="Shutdowns",type=integer,JSONPath=".status.shutdowns"
 // +kubebuilder:printcolumn:name="Not clean",type=integer,JSONPath=".status.notClean"
 // +kubebuilder:printcolumn:name="Requests cut",type=integer,JSONPath=".status.requestsCut"
@@ -39,6 +42,8 @@ var Outcomes = slices.Concat(drain.Outcomes, []drain.Outcome{Unreported, Restart
 // +kubebuilder:printcolumn:name="Last",type=date,JSONPath=".status.lastShutdown"
 // +kubebuilder:printcolumn:name="Last outcome",type=string,JSONPath=".status.latest[0].outcome",priority=1
 // +kubebuilder:printcolumn:name="Advice",type=string,JSONPath=".status.advice"
+// +kubebuilder:printcolumn:name="Not reached",type=integer,JSONPath=".status.pods.notReached",priority=1
+// +kubebuilder:printcolumn:name="Pods with no rules",type=string,JSONPath=".status.pods.withoutRules",priority=1
 type DrainReport struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -49,6 +54,8 @@ type DrainReport struct {
 type Status struct {
 	// Workload is KIND/NAME.
 	Workload string `json:"workload"`
+	// Pods describes the workload's present pods that run shutdownproxy.
+	Pods *Pods `json:"pods,omitempty"`
 	// Shutdowns counts them since the record was made.
 	Shutdowns int64 `json:"shutdowns"`
 	// NotClean counts those with any outcome but clean.
@@ -74,6 +81,20 @@ type Status struct {
 	Counted []Counted `json:"counted,omitempty"`
 }
 
+// Pods leaves out those that are stopping or have finished.
+type Pods struct {
+	// Injected counts them.
+	Injected int64 `json:"injected"`
+	// Versions has the tags or digests of their shutdownproxy images, separated by commas.
+	Versions string `json:"versions,omitempty"`
+	// RulesMissing counts those that have --capture, and say that they lack its rules.
+	RulesMissing int64 `json:"rulesMissing"`
+	// WithoutRules names up to 20 of those, separated by commas.
+	WithoutRules string `json:"withoutRules,omitempty"`
+	// NotReached counts those that have --capture, and did not answer when they were asked about its rules.
+	NotReached int64 `json:"notReached"`
+}
+
 // Shutdown is what is kept of one report.
 type Shutdown struct {
 	Pod  string      `json:"pod"`
@@ -87,12 +108,15 @@ type Shutdown struct {
 	RequestsCut     int64             `json:"requestsCut,omitempty"`
 	StreamsCut      int64             `json:"streamsCut,omitempty"`
 	LateConnections int64             `json:"lateConnections,omitempty"`
+	ServerErrors    int64             `json:"serverErrors,omitempty"`
+	// Capture says whether the rules of --capture were installed or missing.
+	Capture drain.Capture `json:"capture,omitempty"`
 	// Drain is how long the drain took.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,4}(\.[0-9]+)?(h|m|s|ms))+$`
 	// +kubebuilder:validation:MaxLength=32
 	Drain metav1.Duration `json:"drain,omitzero"`
-	// Lag is how long traffic went on arriving, where that was a measure of routing.
+	// Lag is how long new connections went on arriving, where that was a measure of routing.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,4}(\.[0-9]+)?(h|m|s|ms))+$`
 	// +kubebuilder:validation:MaxLength=32

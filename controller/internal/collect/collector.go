@@ -1,4 +1,4 @@
-// Package collect reads the reports in pods' termination messages, and keeps them in DrainReports.
+// Package collect keeps DrainReports: the reports in pods' termination messages, and a census of the present pods.
 package collect
 
 import (
@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -37,23 +38,34 @@ var errNamesake = errors.New("its record belongs to another workload of the same
 // Collector handles the events of an informer of trimmed pods. It is no reconciler, since a deleted pod's
 // report is only in the event. Every replica listens, and the leader writes.
 type Collector struct {
+	// ExpectRules is set where the node agent is installed, so that a pod without its rules is a fault.
+	ExpectRules bool
+
 	// cached reads from the cache, and writes.
 	cached client.Client
 	live   client.Reader
 	finder *workload.Finder
 	queue  workqueue.TypedRateLimitingInterface[workload.Owner]
+	// questions has the digests of the pods to ask about their rules.
+	questions workqueue.TypedRateLimitingInterface[string]
+	ask       func(ctx context.Context, admin string) drain.Capture
 
 	mu      sync.Mutex
 	leading bool
 	pods    map[string]*sighting // the injected ones, by digest
-	// pending has what is not known to be written. An owner with no endings only needs its record to exist.
+	// pending has what is not known to be written. An owner with no endings only needs its census taken.
 	pending map[workload.Owner][]ending
 	swept   time.Time
 }
 
 // sighting is what a pod has shown so far.
 type sighting struct {
+	member
 	owner workload.Owner
+	// workload is empty until the owner's record has been written.
+	workload types.UID
+	// rules is empty until the sidecar has been asked.
+	rules drain.Capture
 	// ended lists the latest runs. Its status now has the last shown of them.
 	ended []string
 	shown int
@@ -65,7 +77,9 @@ type sighting struct {
 func New(cached client.Client, live client.Reader, finder *workload.Finder) *Collector {
 	return &Collector{
 		cached: cached, live: live, finder: finder, pods: map[string]*sighting{}, pending: map[workload.Owner][]ending{},
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[workload.Owner](firstRetry, lastRetry)),
+		queue:     workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[workload.Owner](firstRetry, lastRetry)),
+		questions: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstQuestion, slowestQuestion)),
+		ask:       askSidecar,
 	}
 }
 
@@ -109,6 +123,10 @@ func (c *Collector) see(pod *corev1.Pod, gone bool) {
 	if id := running(pod); id != "" {
 		s.running = id
 	}
+	before := s.member
+	if s.member = memberOf(pod); c.leading && s.admin != before.admin {
+		c.questions.AddAfter(digest, firstQuestion)
+	}
 	shown := endings(pod, now)
 	if gone {
 		delete(c.pods, digest)
@@ -129,12 +147,14 @@ func (c *Collector) see(pod *corev1.Pod, gone bool) {
 	}
 	s.ended = s.ended[max(0, len(s.ended)-runsKept):]
 	// A counter's first increase is seen only if it was scraped at zero, so a record is made before it is needed.
-	if len(fresh) > 0 || !known && !gone && s.owner.UID != pod.UID {
+	if len(fresh) > 0 || s.present != before.present || s.present && (gone || s.version != before.version) {
 		if len(c.pending[s.owner]) < mostPending {
 			c.pending[s.owner] = append(c.pending[s.owner], fresh...)
 		}
-		if c.leading {
+		if c.leading && len(fresh) > 0 {
 			c.queue.Add(s.owner)
+		} else if c.leading {
+			c.queue.AddAfter(s.owner, censusDelay)
 		}
 	}
 	if !c.leading && now.Sub(c.swept) > standbyMemory {
@@ -161,33 +181,50 @@ func (c *Collector) sweep(now time.Time) {
 
 // Start writes until the context ends. Call it on the leader, once all existing pods have been seen.
 func (c *Collector) Start(ctx context.Context) error {
+	var records api.DrainReportList
+	if err := c.cached.List(ctx, &records); err != nil {
+		return err
+	}
+	for _, record := range records.Items {
+		if pods := record.Status.Pods; pods != nil && pods.Injected > 0 && len(record.OwnerReferences) > 0 {
+			o := record.OwnerReferences[0]
+			c.queue.AddAfter(workload.Owner{Ref: workload.Ref{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: record.Namespace, Name: o.Name, UID: o.UID}}, staleCensusDelay)
+		}
+	}
 	c.mu.Lock()
 	c.sweep(time.Now())
 	c.leading = true
 	for owner := range c.pending {
 		c.queue.Add(owner)
 	}
+	for digest := range c.pods {
+		c.questions.AddAfter(digest, firstQuestion)
+	}
 	c.mu.Unlock()
 
 	var working sync.WaitGroup
-	for range workers {
-		working.Go(func() {
-			for owner, over := c.queue.Get(); !over; owner, over = c.queue.Get() {
-				c.flush(ctx, owner)
-				c.queue.Done(owner)
-			}
-		})
-	}
-	<-ctx.Done()
-	c.queue.ShutDown()
+	working.Go(func() { serve(ctx, c.queue, workers, c.flush) })
+	working.Go(func() { serve(ctx, c.questions, askers, c.checkRules) })
 	working.Wait()
 	return nil
 }
 
-func (c *Collector) flush(ctx context.Context, owner workload.Owner) {
-	if ctx.Err() != nil {
-		return
+// serve works through a queue until the context ends.
+func serve[T comparable](ctx context.Context, queue workqueue.TypedInterface[T], workers int, do func(context.Context, T)) {
+	context.AfterFunc(ctx, queue.ShutDown)
+	var working sync.WaitGroup
+	for range workers {
+		working.Go(func() {
+			for item, over := queue.Get(); !over && ctx.Err() == nil; item, over = queue.Get() {
+				do(ctx, item)
+				queue.Done(item)
+			}
+		})
 	}
+	working.Wait()
+}
+
+func (c *Collector) flush(ctx context.Context, owner workload.Owner) {
 	c.mu.Lock()
 	batch := c.pending[owner]
 	delete(c.pending, owner)
@@ -215,12 +252,8 @@ func (c *Collector) write(ctx context.Context, owner workload.Owner, batch []end
 	if err != nil {
 		return err
 	}
-	key, reader := ref.ReportKey(), c.live
-	if len(batch) == 0 {
-		reader = c.cached
-	}
-	record := &api.DrainReport{}
-	if err := reader.Get(ctx, key, record); client.IgnoreNotFound(err) != nil {
+	key, record := ref.ReportKey(), &api.DrainReport{}
+	if err := c.live.Get(ctx, key, record); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	if len(record.OwnerReferences) > 0 && record.OwnerReferences[0].UID != ref.UID {
@@ -229,20 +262,28 @@ func (c *Collector) write(ctx context.Context, owner workload.Owner, batch []end
 	added := addTo(&record.Status, batch, c.presence, time.Now())
 	record.Name, record.Namespace, record.Status.Workload = key.Name, key.Namespace, ref.String()
 	record.OwnerReferences = []metav1.OwnerReference{{APIVersion: ref.APIVersion, Kind: ref.Kind, Name: ref.Name, UID: ref.UID}}
-	// Events come first. One cannot be made twice, and a write whose answer is lost would leave none to make.
+	pods := c.census(owner, ref)
+	recounted := record.Status.Pods == nil || *record.Status.Pods != pods
+	record.Status.Pods = &pods
+	var events []workload.Event
+	if recounted && pods.RulesMissing > 0 && c.ExpectRules {
+		events = append(events, rulesMissingEvent(pods))
+	}
 	for _, e := range added {
-		if e.Outcome == drain.OutcomeClean {
-			continue
+		if e.Outcome != drain.OutcomeClean {
+			events = append(events, eventFor(e))
 		}
-		event := workload.Event{Type: corev1.EventTypeWarning, Reason: "ShutdownNotClean", Message: describe(e.Shutdown), Key: e.pod + e.run}
+	}
+	// Events come first. One cannot be made twice, and a write whose answer is lost would leave none to make.
+	for _, event := range events {
 		if err := workload.Announce(ctx, c.cached, ref, event); err != nil {
 			slog.Warn("cannot create an Event", "namespace", ref.Namespace, "workload", ref.String(), "message", event.Message, "error", err)
 		}
 	}
-	switch {
-	case record.ResourceVersion == "":
+	switch exists := record.ResourceVersion != ""; {
+	case !exists && (len(added) > 0 || pods.Injected > 0):
 		return c.cached.Create(ctx, record)
-	case len(added) > 0:
+	case exists && (len(added) > 0 || recounted):
 		return c.cached.Update(ctx, record)
 	default:
 		return nil

@@ -2,8 +2,10 @@ package collect
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,7 +34,7 @@ func newPod(name string) testPod {
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name), OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: "apps/v1", Kind: "StatefulSet", Name: "web", UID: "web", Controller: new(true)},
 		}},
-		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "shutdownproxy", Args: []string{"sidecar", "--watch=80"}}, {Name: "app"}}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "shutdownproxy", Image: "registry.test:5000/shutdownproxy:v1", Args: []string{"sidecar", "--watch=80"}}, {Name: "app"}}},
 	}}
 	for _, c := range p.Spec.Containers {
 		p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{
@@ -75,6 +77,7 @@ func lead(t *testing.T, c *Collector) (stop func()) {
 
 func record(t *testing.T, server client.Reader) api.Status {
 	t.Helper()
+	time.Sleep(censusDelay)
 	synctest.Wait()
 	var r api.DrainReport
 	require.NoError(t, server.Get(t.Context(), client.ObjectKey{Namespace: "shop", Name: "statefulset-web"}, &r))
@@ -111,7 +114,7 @@ func TestEachEndIsCountedOnceAsWhatItWas(t *testing.T) {
 				collector, pod := replica(server), newPod("web-0")
 				lead(t, collector)
 				collector.OnAdd(pod.seen(), false)
-				assert.Equal(t, api.Status{Workload: "StatefulSet/web"}, record(t, server))
+				assert.Equal(t, api.Status{Workload: "StatefulSet/web", Pods: &api.Pods{Injected: 1, Versions: "v1"}}, record(t, server))
 				collector.OnUpdate(pod.seen(), c.last(pod).seen())
 				synctest.Wait()
 				collector.OnDelete(toolscache.DeletedFinalStateUnknown{Obj: pod.seen()})
@@ -121,6 +124,59 @@ func TestEachEndIsCountedOnceAsWhatItWas(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOnlyALossOrAFaultIsAWarning(t *testing.T) {
+	stop := func(outcome, more string) func(testPod) testPod {
+		return func(p testPod) testPod { return p.stop(line(outcome, more)) }
+	}
+	for text, c := range map[string]struct {
+		last func(testPod) testPod
+		want string
+	}{
+		"outcome unknown":     {stop("unknown", `,"persistent_clients":4`), "Normal"},
+		"outcome app_exited":  {stop("app_exited", ""), "Normal"},
+		"A forced deletion":   {func(p testPod) testPod { return p }, "Normal"},
+		"restarted":           {func(p testPod) testPod { return p.end(app, 1, "").restart(app).stop(line("clean", "")) }, "Normal"},
+		"Requests cut: 2":     {stop("app_exited", `,"requests_cut":2`), "Warning"},
+		"server errors: 3":    {stop("cut", `,"server_errors":3`), "Warning"},
+		"outcome deadline":    {stop("deadline", ""), "Warning"},
+		"outcome stalled":     {stop("stalled", ""), "Warning"},
+		"with exit code 137 ": {func(p testPod) testPod { return p.stop("").end(sidecar, 137, "") }, "Warning"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			server := apitest.New()
+			collector := replica(server)
+			lead(t, collector)
+			collector.OnDelete(c.last(newPod("web-0")).seen())
+			record(t, server)
+			events := server.Events()
+			require.Len(t, events, 1, text)
+			assert.Contains(t, events[0].Message, text)
+			assert.Equal(t, c.want, events[0].Type, text)
+		})
+	}
+}
+
+func TestARecordOfTheLastReleaseKeepsItsTotals(t *testing.T) {
+	text, err := os.ReadFile("../api/testdata/stored-f451273.json")
+	require.NoError(t, err)
+	var stored api.DrainReport
+	require.NoError(t, json.Unmarshal(text, &stored))
+	synctest.Test(t, func(t *testing.T) {
+		server := apitest.New(&stored)
+		collector, pod := replica(server), newPod("web-2")
+		lead(t, collector)
+		collector.OnAdd(pod.seen(), false)
+		got := record(t, server)
+		assert.Equal(t, stored.Status.Latest, got.Latest)
+		assert.NotNil(t, got.Pods)
+
+		collector.OnDelete(pod.stop(line("cut", `,"requests_cut":4`)).seen())
+		got = record(t, server)
+		assert.Equal(t, outcomes{"clean": 1, "cut": 2, "restarted": 1}, got.Outcomes)
+		assert.Equal(t, []int64{4, 3, 7, 1}, []int64{got.Shutdowns, got.NotClean, got.RequestsCut, got.StreamsCut})
+	})
 }
 
 func TestAWrapperThatNoManifestShowsIsFoundByItsReport(t *testing.T) {
@@ -142,7 +198,7 @@ func TestAStandbyAddsOnlyWhatTheLeaderDidNot(t *testing.T) {
 		standby.OnAdd(survivor.seen(), true)
 		// Long enough for the record to forget the first of them.
 		for i := range 100 {
-			pod := newPod(fmt.Sprint("web-", i)).stop(line("clean", fmt.Sprintf(`,"last_arrival_seconds":%d`, 100-i)))
+			pod := newPod(fmt.Sprint("web-", i)).stop(line("clean", fmt.Sprintf(`,"last_connection_seconds":%d`, 100-i)))
 			leader.OnDelete(pod.seen())
 			standby.OnDelete(pod.seen())
 			time.Sleep(10 * time.Second)
@@ -184,7 +240,7 @@ func TestAPodOfAnEarlierWorkloadOfTheSameNameLeavesTheRecordAlone(t *testing.T) 
 		collector, old := replica(server), newPod("web-1")
 		lead(t, collector)
 		collector.OnAdd(newPod("web-0").seen(), false)
-		synctest.Wait()
+		record(t, server)
 		old.OwnerReferences[0].UID = "earlier"
 		collector.OnDelete(old.stop(line("cut", "")).seen())
 		time.Sleep(time.Hour)

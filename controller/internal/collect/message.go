@@ -25,6 +25,7 @@ var (
 	adviceCode   = regexp.MustCompile(`^[a-z_]{1,32}$`)
 	triggers     = []drain.Trigger{drain.TriggerSignal, drain.TriggerHook, drain.TriggerAppHook, drain.TriggerAppExit, drain.TriggerWatchdog}
 	observations = []drain.Observation{drain.ObservedRequests, drain.ObservedConnections, drain.ObservedNothing}
+	captures     = []drain.Capture{drain.CaptureInstalled, drain.CaptureMissing}
 	// noMeasure is the advice of drains that were ended by their limit or by a restart, and not by the traffic's end.
 	noMeasure = []drain.AdviceCode{
 		drain.AdviceRaiseGrace, drain.AdviceRaiseMaxWait, drain.AdviceRaiseStreamSpread, drain.AdviceTrafficUnreadable,
@@ -67,19 +68,23 @@ func readMessage(message string, deleted bool) api.Shutdown {
 	s := api.Shutdown{
 		Outcome: r.Outcome, Trigger: r.Trigger, Drain: duration(r.DrainSeconds),
 		RequestsServed: count(r.RequestsServed), RequestsCut: count(r.RequestsCut), StreamsCut: count(r.StreamsCut), LateConnections: count(r.LateConnections),
-		Advice: strings.Join(advice[:min(len(advice), mostAdvice)], ","),
+		ServerErrors: count(r.ServerErrors), Advice: strings.Join(advice[:min(len(advice), mostAdvice)], ","),
 	}
 	if slices.Contains(observations, r.Observed) {
 		s.Observed = r.Observed
 	}
+	if slices.Contains(captures, r.Capture) {
+		s.Capture = r.Capture
+	}
 	if deleted && r.measuresLag() {
-		s.Lag = duration(*r.LastArrivalSeconds)
+		s.Lag = duration(*r.LastConnectionSeconds)
 	}
 	return s
 }
 
+// measuresLag goes by new connections, since requests on a kept one go on arriving after routing has moved.
 func (r report) measuresLag() bool {
-	return r.LastArrivalSeconds != nil && r.PersistentClients == 0 && r.Outcome != drain.OutcomeStalled && r.Outcome != drain.OutcomeAppExited &&
+	return r.LastConnectionSeconds != nil && r.PersistentClients == 0 && r.Outcome != drain.OutcomeStalled && r.Outcome != drain.OutcomeAppExited &&
 		!slices.ContainsFunc(r.Advice, func(code string) bool { return slices.Contains(noMeasure, drain.AdviceCode(code)) })
 }
 

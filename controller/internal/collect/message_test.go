@@ -19,7 +19,7 @@ func line(outcome, more string) string {
 func TestTheMessageThatAPodWritesIsReadWhereverItIsCut(t *testing.T) {
 	message := "the app's own words\n" + drain.Report{
 		Outcome: drain.OutcomeCut, Trigger: drain.TriggerHook, Observed: drain.ObservedRequests,
-		RequestsServed: 7, RequestsCut: 2, StreamsCut: 1, DrainSeconds: 13.04, LastArrivalSeconds: new(12.26),
+		RequestsServed: 7, RequestsCut: 2, StreamsCut: 1, DrainSeconds: 13.04, LastConnectionSeconds: new(12.26),
 	}.String()
 	want := api.Shutdown{
 		Outcome: drain.OutcomeCut, Trigger: drain.TriggerHook, Observed: drain.ObservedRequests, RequestsServed: 7, RequestsCut: 2, StreamsCut: 1,
@@ -54,19 +54,21 @@ func TestAForgedMessageIsNeverTakenForClean(t *testing.T) {
 }
 
 func TestOnlyKnownWordsShortCodesAndBoundedNumbersAreKept(t *testing.T) {
-	s := readMessage(line("cut", `,"pod":"other","observed":"\u001b[2J","requests_cut":18446744073709551615,"drain_seconds":-1,`+
-		`"last_arrival_seconds":1e300,"advice":["a","{{x}}","b\n","c","d","e","f"]`), true)
+	s := readMessage(line("cut", `,"pod":"other","capture":"<b>","observed":"\u001b[2J","requests_cut":18446744073709551615,"drain_seconds":-1,`+
+		`"last_connection_seconds":1e300,"advice":["a","{{x}}","b\n","c","d","e","f"]`), true)
 	assert.Equal(t, api.Shutdown{
 		Outcome: drain.OutcomeCut, Trigger: drain.TriggerSignal, RequestsCut: mostCounted, Lag: metav1.Duration{Duration: longestTime}, Advice: "a,c,d,e",
 	}, s)
 }
 
 func TestLagIsMeasuredOnlyWhereRoutingEndedTheTraffic(t *testing.T) {
-	const lagged = `,"last_arrival_seconds":12`
+	const lagged = `,"last_connection_seconds":12`
 	assert.Equal(t, 12*time.Second, readMessage(line("clean", lagged+`,"advice":["raise_min_wait"]`), true).Lag.Duration)
 	assert.Zero(t, readMessage(line("clean", lagged), false).Lag, "a restart")
+	keptAlive := line("unknown", `,"last_arrival_seconds":23.6,"last_connection_seconds":2.1`)
+	assert.Equal(t, 2100*time.Millisecond, readMessage(keptAlive, true).Lag.Duration, "requests on kept connections")
 	for _, message := range []string{
-		line("clean", `,"last_arrival_seconds":-3`), line("clean", `,"last_arrival_seconds":null`),
+		line("clean", `,"last_connection_seconds":-3`), line("clean", `,"last_connection_seconds":null`),
 		line("unknown", lagged+`,"persistent_clients":1`), line("stalled", lagged),
 		line("clean", lagged+`,"advice":["raise_grace"]`), line("cut", lagged+`,"advice":["set_grace","raise_max_wait"]`),
 	} {

@@ -24,17 +24,18 @@ func Metrics(cached client.Reader) prometheus.Collector {
 		shutdowns: describe("shutdowns_total", "Shutdowns of the workload's pods, by outcome.", "outcome"),
 		requests:  describe("requests_cut_total", "Requests that those shutdowns cut."),
 		streams:   describe("streams_cut_total", "Streams that those shutdowns broke."),
-		lag:       describe("lag_seconds", "The longest that traffic went on arriving, in the latest 20 shutdowns."),
+		lag:       describe("lag_seconds", "The longest that new connections went on arriving, in the latest 20 shutdowns."),
+		noRules:   describe("pods_without_rules", "Pods that have --capture, and lack its rules."),
 	}
 }
 
 type metrics struct {
-	cached                            client.Reader
-	shutdowns, requests, streams, lag *prometheus.Desc
+	cached                                     client.Reader
+	shutdowns, requests, streams, lag, noRules *prometheus.Desc
 }
 
 func (m metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, each := range []*prometheus.Desc{m.shutdowns, m.requests, m.streams, m.lag} {
+	for _, each := range []*prometheus.Desc{m.shutdowns, m.requests, m.streams, m.lag, m.noRules} {
 		out <- each
 	}
 }
@@ -61,5 +62,8 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(m.requests, prometheus.CounterValue, float64(s.RequestsCut), labels[:]...)
 		out <- prometheus.MustNewConstMetric(m.streams, prometheus.CounterValue, float64(s.StreamsCut), labels[:]...)
 		out <- prometheus.MustNewConstMetric(m.lag, prometheus.GaugeValue, s.LongestLag.Seconds(), labels[:]...)
+		if s.Pods != nil {
+			out <- prometheus.MustNewConstMetric(m.noRules, prometheus.GaugeValue, float64(s.Pods.RulesMissing), labels[:]...)
+		}
 	}
 }

@@ -3,7 +3,11 @@ package collect
 import (
 	"cmp"
 	"encoding/json"
+	"net"
+	"path"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,11 +17,17 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 const (
-	// The annotations of a trimmed pod name the container that runs shutdownproxy and, if that is a sidecar, the app's.
-	proxyKey, appKey = "proxy", "app"
+	// The annotations of a trimmed pod. The first names the container that runs shutdownproxy.
+	proxyKey = "proxy"
+	// sidecarKey is set if that is a sidecar, and appKey then names the app's container, if it is known.
+	sidecarKey, appKey = "sidecar", "app"
+	versionKey         = "version"
+	// adminKey is the address at which a sidecar with --capture can be asked about its rules.
+	adminKey = "admin"
 
 	// The kubelet's reason for a state that it made up, having lost the container.
 	statusUnknown = "ContainerStatusUnknown"
@@ -37,13 +47,12 @@ func Trim(pod *corev1.Pod) *corev1.Pod {
 		trimmed.Labels = map[string]string{workload.TemplateHashLabel: hash}
 	}
 	statuses := slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses)
-	proxy, app := findContainers(pod, statuses)
-	if proxy == "" {
+	if trimmed.Annotations = findProxy(pod, statuses); trimmed.Annotations == nil {
 		return trimmed
 	}
-	trimmed.Annotations = map[string]string{proxyKey: proxy, appKey: app}
+	trimmed.Status.Phase = pod.Status.Phase
 	for _, s := range statuses {
-		if s.Name == proxy || s.Name == app {
+		if s.Name == trimmed.Annotations[proxyKey] || s.Name == trimmed.Annotations[appKey] {
 			trimmed.Status.ContainerStatuses = append(trimmed.Status.ContainerStatuses, corev1.ContainerStatus{
 				Name: s.Name, ContainerID: s.ContainerID, State: trimState(s.State), LastTerminationState: trimState(s.LastTerminationState),
 			})
@@ -61,7 +70,8 @@ func trimState(state corev1.ContainerState) corev1.ContainerState {
 	return trimmed
 }
 
-func findContainers(pod *corev1.Pod, statuses []corev1.ContainerStatus) (proxy, app string) {
+// findProxy returns the annotations of a trimmed pod, or nil if the pod does not run shutdownproxy.
+func findProxy(pod *corev1.Pod, statuses []corev1.ContainerStatus) map[string]string {
 	// A Pod has nothing that can fail to encode.
 	text, _ := json.Marshal(corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Annotations: pod.Annotations},
@@ -69,21 +79,42 @@ func findContainers(pod *corev1.Pod, statuses []corev1.ContainerStatus) (proxy, 
 	})
 	if w, err := manifest.ForPod(text); err == nil {
 		if found := manifest.FindProgram(w); found != nil {
-			if c, ok := found.App(w); ok && !found.Wrapper {
-				app = c.Name()
+			notes := map[string]string{proxyKey: found.Container.Name()}
+			if c, ok := w.Container(manifest.ProgramName); ok {
+				notes[versionKey] = versionOf(c.Get("image").Text())
+			} else if !found.Wrapper {
+				notes[versionKey] = versionOf(found.Container.Get("image").Text())
 			}
-			return found.Container.Name(), app
+			if !found.Wrapper {
+				notes[sidecarKey] = "true"
+				if c, ok := found.App(w); ok {
+					notes[appKey] = c.Name()
+				}
+			}
+			// On the host's network, a pod could name any of the node's ports. A mesh's pod is not meant to have the rules.
+			if _, meshed := w.Mesh(); !meshed && len(found.Flags.Config.Capture) > 0 && found.Admin != 0 && pod.Status.PodIP != "" && !pod.Spec.HostNetwork {
+				notes[adminKey] = net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(found.Admin))
+			}
+			return notes
 		}
 	}
 	// A wrapper in an image's own entrypoint shows only by its report.
 	for _, s := range statuses {
 		for _, state := range []corev1.ContainerState{s.State, s.LastTerminationState} {
 			if ended := trimState(state).Terminated; ended != nil && ended.Message != "" {
-				return s.Name, ""
+				return map[string]string{proxyKey: s.Name}
 			}
 		}
 	}
-	return "", ""
+	return nil
+}
+
+// versionOf returns an image's tag, or else the start of its digest.
+func versionOf(image string) string {
+	const shortDigest, longestTag = len("sha256:") + 12, 128
+	name, digest, _ := strings.Cut(image, "@")
+	_, tag, _ := strings.Cut(path.Base(name), ":")
+	return printable.Line(cmp.Or(tag[:min(len(tag), longestTag)], digest[:min(len(digest), shortDigest)], "latest"))
 }
 
 // Injected reports whether a trimmed pod runs shutdownproxy.
@@ -138,7 +169,7 @@ func endings(pod *corev1.Pod, now time.Time) (all []ending) {
 func readEnd(pod *corev1.Pod, ended *corev1.ContainerStateTerminated, deleted bool) api.Shutdown {
 	s := readMessage(ended.Message, deleted)
 	// A sidecar that was killed leaves the report of its app's last restart, which says nothing of this shutdown.
-	if s.Outcome == drain.OutcomeClean && ended.ExitCode == exitKilled && pod.Annotations[appKey] != "" {
+	if s.Outcome == drain.OutcomeClean && ended.ExitCode == exitKilled && pod.Annotations[sidecarKey] != "" {
 		return api.Shutdown{Outcome: api.Unreported}
 	}
 	return s

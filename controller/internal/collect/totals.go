@@ -7,9 +7,11 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/api"
+	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
 	"github.com/shutdownproxy/shutdownproxy/drain"
 )
 
@@ -83,18 +85,30 @@ func forget(counted []api.Counted, find presence, now time.Time) []api.Counted {
 	return kept
 }
 
-// describe is the message of the Event for a shutdown that was not clean.
-func describe(s api.Shutdown) string {
-	switch s.Outcome {
-	case api.Unreported:
-		return fmt.Sprintf("Pod %s left no report that can be read, so what it lost is not known. A forced deletion, a lost node or a kill leaves none.", s.Pod)
-	case api.Restarted:
-		return fmt.Sprintf("The app of pod %s restarted, with exit code %d. The report on that is in the log of its shutdownproxy sidecar.", s.Pod, s.ExitCode)
+// eventFor describes a shutdown that was not clean. It is a Warning only if something was lost, or needs fixing.
+func eventFor(e ending) workload.Event {
+	event := workload.Event{Type: corev1.EventTypeNormal, Reason: "ShutdownNotClean", Key: e.pod + e.run}
+	warn := e.RequestsCut+e.StreamsCut > 0 || slices.Contains([]drain.Outcome{drain.OutcomeCut, drain.OutcomeDeadline, drain.OutcomeStalled}, e.Outcome)
+	switch {
+	case e.Outcome == api.Unreported && e.ExitCode != 0:
+		warn = true
+		event.Message = fmt.Sprintf("In pod %s, shutdownproxy's container ended with exit code %d and no report, so its connections may have been cut. "+
+			"Look at its log and its memory limit.", e.Pod, e.ExitCode)
+	case e.Outcome == api.Unreported:
+		event.Message = fmt.Sprintf("Pod %s left no report that can be read, so what it lost is not known. A forced deletion or a lost node leaves none.", e.Pod)
+	case e.Outcome == api.Restarted:
+		event.Message = fmt.Sprintf("The app of pod %s restarted, with exit code %d.", e.Pod, e.ExitCode)
 	default:
-		text := fmt.Sprintf("Pod %s stopped with the outcome %s. Requests cut: %d; streams cut: %d.", s.Pod, s.Outcome, s.RequestsCut, s.StreamsCut)
-		if s.Advice != "" {
-			text += " Advice: " + strings.ReplaceAll(s.Advice, ",", ", ") + "."
+		event.Message = fmt.Sprintf("Pod %s stopped with the outcome %s. Requests cut: %d; streams cut: %d", e.Pod, e.Outcome, e.RequestsCut, e.StreamsCut)
+		if e.ServerErrors > 0 {
+			event.Message += fmt.Sprint("; server errors: ", e.ServerErrors)
 		}
-		return text
+		if event.Message += "."; e.Advice != "" {
+			event.Message += " Advice: " + strings.ReplaceAll(e.Advice, ",", ", ") + "."
+		}
 	}
+	if warn {
+		event.Type = corev1.EventTypeWarning
+	}
+	return event
 }

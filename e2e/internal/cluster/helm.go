@@ -11,6 +11,13 @@ import (
 // Helm runs a helm command in a folder, with more variables, against the namespace.
 func (n *Namespace) Helm(folder string, variables []string, args ...string) string {
 	n.t.Helper()
+	text, err := n.TryHelm(folder, variables, args...)
+	require.NoError(n.t, err, "helm %v", args)
+	return text
+}
+
+// TryHelm is Helm, and returns any error.
+func (n *Namespace) TryHelm(folder string, variables []string, args ...string) (string, error) {
 	// What comes before kubectl reaches the cluster's network, and what follows may name the cluster.
 	kubectl := slices.Index(n.cluster.kubectl, "kubectl")
 	words := slices.Concat(n.cluster.kubectl[:kubectl], []string{"env"}, variables, []string{"helm", "--namespace", n.Name}, args)
@@ -19,7 +26,5 @@ func (n *Namespace) Helm(folder string, variables []string, args ...string) stri
 	}
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Dir = folder
-	text, err := output(cmd)
-	require.NoError(n.t, err, "helm %v", args)
-	return text
+	return output(cmd)
 }

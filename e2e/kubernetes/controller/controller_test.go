@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/chart"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster/wire"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
@@ -72,7 +73,7 @@ func watchedRollout(t *testing.T, _ *controller) {
 	assert.Equal(t, []shutdown{{pod.Name(), "clean", "connections"}}, a.awaitRecord("web", 1).Latest)
 	table := a.Kubectl("get", "drainreports")
 	t.Log(table)
-	assert.Regexp(t, `^NAME +SHUTDOWNS +NOT CLEAN +REQUESTS CUT +LONGEST LAG +LAST +ADVICE\ndeployment-web +1 +0 +0 `, table)
+	assert.Regexp(t, `^NAME +INJECTED +VERSION +NO RULES +SHUTDOWNS +NOT CLEAN +REQUESTS CUT +LONGEST LAG +LAST +ADVICE\ndeployment-web +1 +\w+ +0 +1 +0 +0 `, table)
 }
 
 func unprotectedRollout(t *testing.T, _ *controller) {
@@ -245,7 +246,7 @@ func rights(t *testing.T, c *controller) {
 			assert.Equal(t, want, strings.TrimSpace(answer), question)
 		}
 	}
-	own := cluster.Replace(t, lonePod, `"name": "lone"`, `"name": "lone", "labels": {"app.kubernetes.io/name": "`+name+`"}`)
-	assert.True(t, injects(c.Namespace, lonePod))
-	assert.False(t, injects(c.Namespace, own))
+	own := cluster.Replace(t, chart.LonePod, `"name": "lone"`, `"name": "lone", "labels": {"app.kubernetes.io/name": "`+name+`"}`)
+	assert.True(t, chart.Injects(c.Namespace, chart.LonePod))
+	assert.False(t, chart.Injects(c.Namespace, own))
 }

@@ -15,63 +15,31 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/chart"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/renderer"
 )
 
 const (
-	name                    = "shutdownproxy-controller"
+	name                    = chart.Controller
 	waitTimeout, pollPeriod = 2 * time.Minute, 500 * time.Millisecond
 )
 
 func TestMain(m *testing.M) { os.Exit(cluster.Main(m)) }
 
-// controller is an installed chart, in a namespace that enforces the restricted profile.
+// controller is an installed chart.
 type controller struct {
-	*cluster.Namespace
-	t    testing.TB
-	user renderer.User
+	*chart.Release
+	t testing.TB
 }
 
-func install(t testing.TB) *controller {
+func install(t testing.TB, args ...string) *controller {
 	t.Helper()
-	c := &controller{cluster.NewNamespace(t), t, renderer.NewUser(t)}
-	image := cluster.Image(t, "controller", cluster.Program(t, name, "controller"))
-	t.Cleanup(c.uninstall)
-	c.helm("install", "shutdownproxy", "charts/shutdownproxy", "--set", "image="+cluster.ProductImage(t), "--set", "controller.image="+image)
-	c.awaitServing()
-	return c
-}
-
-func (c *controller) helm(args ...string) { c.Helm(product.Root(c.t), c.user.Env, args...) }
-
-func (c *controller) uninstall() { c.helm("uninstall", "shutdownproxy", "--ignore-not-found") }
-
-const lonePod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lone", "annotations": {"shutdownproxy/inject": "true"}},
-"spec": {"containers": [{"name": "app", "image": "app", "securityContext": {"runAsNonRoot": true, "allowPrivilegeEscalation": false,
-"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}}]}}`
-
-// injects tells whether the API server would give shutdownproxy to a pod that it is sent now.
-func injects(ns *cluster.Namespace, pod string) bool {
-	stored, err := ns.Try(pod, "create", "--dry-run=server", "--validate=false", "-o", "json", "-f", "-")
-	return err == nil && strings.Contains(stored, "shutdownproxy/restore")
-}
-
-func (c *controller) awaitServing() {
-	c.t.Helper()
-	c.AwaitReady(name, 2)
-	enable(c.Namespace)
-	require.Eventually(c.t, func() bool { return injects(c.Namespace, lonePod) }, waitTimeout, pollPeriod, "the webhook never answered")
-}
-
-func enable(ns *cluster.Namespace) {
-	ns.Kubectl("label", "namespace", ns.Name, "shutdownproxy/inject=enabled")
+	return &controller{chart.Install(t, args...), t}
 }
 
 // scrapes returns each replica's metrics.
 func (c *controller) scrapes() (all []string, err error) {
-	pods, err := c.Try("", "get", "pods", "-o", "jsonpath={.items[*].metadata.name}")
+	pods, err := c.Try("", "get", "pods", "--selector", "app="+name, "-o", "jsonpath={.items[*].metadata.name}")
 	for pod := range strings.FieldsSeq(pods) {
 		text, err := c.Try("", "get", "--raw", "/api/v1/namespaces/"+c.Name+"/pods/"+pod+":8080/proxy/metrics")
 		if err != nil {
@@ -100,7 +68,7 @@ type app struct {
 
 func protectedNamespace(t testing.TB) app {
 	a := app{cluster.NewNamespace(t), t}
-	enable(a.Namespace)
+	chart.Label(a.Namespace, "enabled")
 	return a
 }
 

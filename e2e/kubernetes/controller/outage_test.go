@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shutdownproxy/shutdownproxy/e2e/internal/chart"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster/wire"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
@@ -42,7 +43,7 @@ func TestTheControllerCanFailAndLeave(t *testing.T) {
 	c.Kubectl("delete", "resourcequota", "none")
 	c.Kubectl("rollout", "restart", "deployment", name)
 	c.Kubectl("rollout", "status", "deployment", name)
-	c.awaitServing()
+	c.AwaitServing()
 	assert.Contains(t, strings.Join(a.awaitWarnings("NotWired"), "\n"), missed.Name())
 	crashed.Delete(restarted.Name())
 	assert.Equal(t, map[string]int{"stalled": 1, "clean": 1}, crashed.awaitRecord("web", 2).Outcomes)
@@ -52,11 +53,11 @@ func TestTheControllerCanFailAndLeave(t *testing.T) {
 	t.Log("an upgrade keeps the certificate, and uninstalling leaves pods running")
 	certificate := func() string { return c.Kubectl("get", "secret", name, "-o", `jsonpath={.data.tls\.crt}`) }
 	before := certificate()
-	c.helm("upgrade", "shutdownproxy", "charts/shutdownproxy", "--reuse-values")
+	c.Upgrade()
 	assert.Equal(t, before, certificate())
-	assert.True(t, injects(c.Namespace, lonePod))
+	assert.True(t, chart.Injects(c.Namespace, chart.LonePod))
 	injected := crashed.AwaitReady("web", 1)[0]
-	c.uninstall()
+	c.Uninstall()
 	c.AwaitPods("there", name, 0, func(p cluster.Pod) bool { return !p.Gone })
 	require.Equal(t, injected.Name(), crashed.Get("http://"+crashed.Service("web")+"/").ServedBy)
 	crashed.Delete(injected.Name())

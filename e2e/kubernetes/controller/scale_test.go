@@ -66,7 +66,7 @@ func BenchmarkFiveThousandPods(b *testing.B) {
 	b.ReportMetric(c.peakMemory(), "peak-MB")
 
 	c.Kubectl("delete", "pods", "--all")
-	c.awaitServing()
+	c.AwaitServing()
 	assert.Len(b, strings.Fields(ns.Kubectl("get", "drainreports", "-o", "name")), workloads)
 	b.ReportMetric(c.peakMemory(), "restart-peak-MB")
 }
