@@ -1,4 +1,5 @@
-// Command controller injects shutdownproxy into new pods, and keeps their reports. charts/shutdownproxy installs it.
+// Command controller injects shutdownproxy into new pods, and keeps their reports. With --node-agent it is the node agent instead.
+// charts/shutdownproxy installs it.
 package main
 
 import (
@@ -31,7 +32,6 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/certificate"
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/collect"
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
-	"github.com/shutdownproxy/shutdownproxy/internal/manifest/inject"
 )
 
 // The API server goes on calling a replica for a moment after its deletion, and a call that fails leaves a pod without it.
@@ -42,6 +42,7 @@ type settings struct {
 	longestLearnt                        time.Duration
 	certManager, expectRules, check      bool
 	webhookPort, metricsPort, healthPort int
+	defaults                             admit.Defaults
 }
 
 func main() {
@@ -56,25 +57,32 @@ func main() {
 	flag.IntVar(&s.webhookPort, "webhook-port", 9443, "the port that the API server calls")
 	flag.IntVar(&s.metricsPort, "metrics-port", 8080, "the port of /metrics")
 	flag.IntVar(&s.healthPort, "health-port", 8081, "the port of the probes")
+	flag.Var(&s.defaults, "default", "NAME=VALUE, the default for the annotation shutdownproxy/NAME; repeatable")
+	nodeAgent := flag.Bool("node-agent", false, "run the node agent, and not the controller")
 	flag.Parse()
 
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 	log.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
 	klog.SetSlogLogger(slog.Default())
 
-	ctx, stop := context.WithCancel(context.Background())
-	context.AfterFunc(signals.SetupSignalHandler(), func() { time.AfterFunc(linger, stop) })
-	if err := run(ctx, s); err != nil {
-		slog.Error("the controller has stopped", "error", err)
+	run := s.runController
+	if *nodeAgent {
+		run = runNodeAgent
+	}
+	if err := run(); err != nil {
+		slog.Error("stopped", "error", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, s settings) error {
+func (s settings) runController() error {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	context.AfterFunc(signals.SetupSignalHandler(), func() { time.AfterFunc(linger, stop) })
 	if s.name == "" || s.namespace == "" {
 		return errors.New("--name and --namespace are needed; install the controller with its Helm chart, which gives them")
 	}
-	if err := (inject.Options{Image: s.image}).Validate(); err != nil || s.check {
+	if err := s.defaults.Validate(s.image); err != nil || s.check {
 		return err
 	}
 	config, err := rest.InClusterConfig()
@@ -113,6 +121,10 @@ func assemble(ctx context.Context, m manager.Manager, s settings, keeper *certif
 	if err != nil {
 		return err
 	}
+	namespaces, err := m.GetCache().GetInformer(ctx, &corev1.Namespace{})
+	if err != nil {
+		return err
+	}
 	finder := workload.NewFinder(m.GetAPIReader())
 	collector := collect.New(m.GetClient(), m.GetAPIReader(), finder)
 	collector.ExpectRules = s.expectRules
@@ -120,7 +132,7 @@ func assemble(ctx context.Context, m manager.Manager, s settings, keeper *certif
 	if err != nil {
 		return err
 	}
-	decider := &admit.Decider{Cache: m.GetCache(), Finder: finder, Image: s.image, LongestLearnt: s.longestLearnt}
+	decider := &admit.Decider{Cache: m.GetCache(), Finder: finder, Image: s.image, Defaults: s.defaults, LongestLearnt: s.longestLearnt}
 	hook := admit.NewWebhook(decider, m.GetClient(), metrics.Registry)
 	audit := admit.NewAudit(decider, m.GetAPIReader(), m.GetClient(), metrics.Registry)
 	m.GetWebhookServer().Register("/pods", &webhook.Admission{Handler: hook})
@@ -137,6 +149,11 @@ func assemble(ctx context.Context, m manager.Manager, s settings, keeper *certif
 			if pod := added.(*corev1.Pod); !collect.Injected(pod) {
 				audit.Consider(pod)
 			}
+		}}); err != nil {
+			return err
+		}
+		if _, err := namespaces.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
+			audit.ConsiderLabel(ctx, before.(*corev1.Namespace), after.(*corev1.Namespace))
 		}}); err != nil {
 			return err
 		}

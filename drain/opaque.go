@@ -20,8 +20,8 @@ const (
 
 	// Probes and health checks bring at most this many arrivals in this time. docs/watch.md has the measurement.
 	mostChecks, checksWindow = 16, 2 * time.Second
-	// A container's own two probes bring at most this many in that time.
-	mostProbes = 5
+	// A container has two probes, which bring at most this many in that time.
+	probesInARound, mostProbes = 2, 5
 )
 
 // OpaqueState is what an opaque connection means for a drain.
@@ -98,10 +98,10 @@ func (m *OpaqueMeter) LastArrival() time.Time { return m.last }
 // Fast says whether arrivals have lately come faster than probes and health checks could explain.
 func (m *OpaqueMeter) Fast(now time.Time) bool { return now.Sub(m.lastFast) < checksWindow }
 
-// MayBeTraffic says whether there has lately been more than one arrival or, beside a relay, more than a container's own
-// probes. They may have been health checks, so they do not hold a drain, but one that ends among them cannot be called clean.
+// MayBeTraffic says whether there has lately been more than one round of probes or, beside a relay, more than the fastest
+// probes bring. They may have been health checks, so they do not hold a drain, but one that ends among them cannot be called clean.
 func (m *OpaqueMeter) MayBeTraffic(now time.Time, besideRelay bool) bool {
-	excused := 1
+	excused := probesInARound
 	if besideRelay {
 		excused = mostProbes
 	}

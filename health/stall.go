@@ -12,6 +12,8 @@ import (
 
 const (
 	activityPeriod = 200 * time.Millisecond
+	// AwaitIdle measures this many times within its timeout.
+	measurements = 20
 	// An idle runtime's timers and collector use well under 1% of a core. The kernel counts CPU in
 	// ticks of 10 ms, so a few of those prove nothing either.
 	noiseShare = 100
@@ -34,12 +36,39 @@ type idleness struct {
 	lasted time.Duration
 }
 
-func (i *idleness) observe(activity Activity, waited time.Duration) {
-	i.lasted += waited
+// observe starts afresh if the activity is not known, since work that cannot be seen is not idleness.
+func (i *idleness) observe(activity Activity, known bool, waited time.Duration) {
+	if i.lasted += waited; !known {
+		*i = idleness{}
+		return
+	}
 	// A total falls when a process or a connection ends, which is work too; the unsigned difference is then huge.
 	if i.mark == nil || activity.Transferred != i.mark.Transferred || (activity.CPU-i.mark.CPU).Abs() > noiseFloor+i.lasted/noiseShare ||
 		float64(activity.Read-i.mark.Read) > readNoise*(1+i.lasted.Seconds()) {
 		*i = idleness{mark: &activity}
+	}
+}
+
+func (i *idleness) stall(timeout time.Duration) *drain.Stall {
+	if i.lasted < timeout {
+		return nil
+	}
+	return &drain.Stall{
+		Rule: "idle", Seconds: i.lasted.Round(time.Millisecond).Seconds(),
+		Evidence: fmt.Sprintf("for %.1fs after its stop signal the app sent no response, wrote nothing, read under 1 KB/s and used under 1%% of a CPU", i.lasted.Seconds()),
+	}
+}
+
+// AwaitIdle follows an app that has had its stop signal, until it has done nothing for the timeout. It returns nil if ctx ends first.
+func AwaitIdle(ctx context.Context, timeout time.Duration, measure func() (Activity, bool)) *drain.Stall {
+	var i idleness
+	for waited := time.Duration(0); ; waited = pause.Wait(ctx, timeout/measurements, nil) {
+		activity, known := measure()
+		if i.observe(activity, known, waited); ctx.Err() != nil {
+			return nil
+		} else if stall := i.stall(timeout); stall != nil {
+			return stall
+		}
 	}
 }
 
@@ -56,11 +85,7 @@ func (m *Monitor) watchActivity(ctx context.Context) {
 		}
 		activity, known := m.config.Activity()
 		m.mu.Lock()
-		if known {
-			m.idleness.observe(activity, waited)
-		} else {
-			m.idleness = idleness{}
-		}
+		m.idleness.observe(activity, known, waited)
 		m.mu.Unlock()
 		waited = pause.Wait(ctx, activityPeriod, changed)
 	}
@@ -76,14 +101,7 @@ func (m *Monitor) Stall(lastResponse time.Time) *drain.Stall {
 		return nil
 	}
 	if m.stopping() {
-		idle := m.idleness.lasted
-		if idle < timeout {
-			return nil
-		}
-		return &drain.Stall{
-			Rule: "idle", Seconds: idle.Round(time.Millisecond).Seconds(),
-			Evidence: fmt.Sprintf("for %.1fs after its stop signal the app sent no response, wrote nothing, read under 1 KB/s and used under 1%% of a CPU", idle.Seconds()),
-		}
+		return m.idleness.stall(timeout)
 	}
 	r := m.liveness
 	failing := r.failingFor

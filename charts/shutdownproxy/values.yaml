@@ -4,6 +4,19 @@ image: ""
 # An install, upgrade or rollback first runs both images, and fails if either has not run within this time.
 imageCheckSeconds: 120
 
+# Defaults for every pod. Each is named after the annotation that overrides it: drain, balancer, supervise, flags or min-wait.
+defaults: {}
+
+nodeAgent:
+  # The agent installs the capture rules and kills deadlocked apps. Without it, pods get a watch.
+  enabled: true
+  # The agent's requests and limits.
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 128Mi}
+  # The agent's PriorityClass. A high one keeps it on nodes that are full.
+  priorityClassName: ""
+
 # The cap on a wait that is learnt. The slowest cloud balancers lag by about this much.
 longestLearntWait: 120s
 

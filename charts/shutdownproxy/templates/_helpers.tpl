@@ -56,6 +56,9 @@ args: [capture, --port=8080, --help]
 - --longest-learnt-wait={{ .Values.longestLearntWait }}
 - --cert-manager={{ .Values.certManager.enabled }}
 - --expect-rules={{ include "shutdownproxy.hasNodeAgent" . }}
+{{- range $name, $value := .Values.defaults }}
+- {{ print "--default=" $name "=" $value | replace "$" "$$" | quote }}
+{{- end }}
 {{- range $name, $port := .Values.controller.ports }}
 - --{{ $name }}-port={{ $port }}
 {{- end }}

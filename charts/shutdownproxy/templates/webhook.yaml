@@ -31,10 +31,10 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
     objectSelector:
       matchExpressions:
-        - {key: app.kubernetes.io/name, operator: NotIn, values: [{{ $name }}]}
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [{{ $name }}, shutdownproxy-agent]}
     failurePolicy: Ignore
     timeoutSeconds: 3
-    # A later webhook may add the label that a Service selects.
+    # A later webhook may take away what kept a pod from being injected.
     reinvocationPolicy: IfNeeded
     sideEffects: NoneOnDryRun
     admissionReviewVersions: [v1]

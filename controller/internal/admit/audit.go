@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,12 +17,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/shutdownproxy/shutdownproxy/controller/internal/workload"
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 )
 
 // A pod's Service may be applied just after it.
-const auditDelay = 5 * time.Second
+const auditDelay = 2 * time.Second
 
-// Audit finds the pods that the webhook missed, which a webhook that is down cannot say itself.
+// The values of a namespace's label.
+const enabled, audited = "enabled", "audit"
+
+// Audit says what the pods of an audited namespace would get. In an enabled one it finds the pods
+// that the webhook missed, which a webhook that is down cannot say itself.
 type Audit struct {
 	decider *Decider
 	live    client.Reader
@@ -47,6 +54,20 @@ func (a *Audit) Consider(pod *corev1.Pod) {
 	a.queue.AddAfter(client.ObjectKeyFromObject(pod), auditDelay)
 }
 
+// ConsiderLabel takes the pods of a namespace that has just been labelled for an audit.
+func (a *Audit) ConsiderLabel(ctx context.Context, before, after *corev1.Namespace) {
+	if before.Labels[manifest.NamespaceLabel] == audited || after.Labels[manifest.NamespaceLabel] != audited {
+		return
+	}
+	var pods corev1.PodList
+	if err := a.decider.Cache.List(ctx, &pods, client.InNamespace(after.Name)); err != nil {
+		slog.Warn("cannot list the pods to audit", "namespace", after.Name, "error", err)
+	}
+	for i := range pods.Items {
+		a.Consider(&pods.Items[i])
+	}
+}
+
 // Start looks at the pods, until the context ends.
 func (a *Audit) Start(ctx context.Context) error {
 	defer context.AfterFunc(ctx, a.queue.ShutDown)()
@@ -62,7 +83,10 @@ func (a *Audit) Start(ctx context.Context) error {
 func (a *Audit) audit(ctx context.Context, key client.ObjectKey) error {
 	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
 	defer cancel()
-	if enabled, err := a.decider.enabled(ctx, key.Namespace); !enabled {
+	var namespace corev1.Namespace
+	err := a.decider.Cache.Get(ctx, client.ObjectKey{Name: key.Namespace}, &namespace)
+	label := namespace.Labels[manifest.NamespaceLabel]
+	if label != enabled && label != audited {
 		return err
 	}
 	trimmed, pod := &corev1.Pod{}, &corev1.Pod{}
@@ -70,7 +94,8 @@ func (a *Audit) audit(ctx context.Context, key client.ObjectKey) error {
 		return err
 	}
 	owner := workload.OwnerOf(trimmed)
-	if _, judged := a.judged.Get(owner); judged || trimmed.DeletionTimestamp != nil {
+	question := [2]any{owner, label}
+	if _, judged := a.judged.Get(question); judged || trimmed.DeletionTimestamp != nil {
 		return nil
 	}
 	if err := a.live.Get(ctx, key, pod); err != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
@@ -81,10 +106,25 @@ func (a *Audit) audit(ctx context.Context, key client.ObjectKey) error {
 	if err != nil {
 		return err
 	}
-	if a.judged.Add(owner, true, repeatAfter); v.patch != nil {
+	a.judged.Add(question, true, repeatAfter)
+	switch {
+	case label == audited && v.result != skipped:
+		a.decider.announce(ctx, a.events, notice{owner, v.forecast()})
+	case label == enabled && v.patch != nil:
 		a.missed.Inc()
 		a.decider.announce(ctx, a.events, notice{owner, workload.Event{Type: corev1.EventTypeWarning, Reason: "NotWired", Key: string(owner.UID), Message: fmt.Sprintf(
-			"Pod %s runs without shutdownproxy: it was created before its Service or its namespace's label, or while the webhook did not answer. Replace it, as kubectl rollout restart does.", pod.Name)}})
+			"Pod %s runs without shutdownproxy, because it was created before its namespace had the label, or while the webhook did not answer. "+
+				"Replace it, as kubectl rollout restart does.", pod.Name)}})
 	}
 	return nil
+}
+
+// forecast is an audit's Event.
+func (v verdict) forecast() workload.Event {
+	message := "With the label enabled, pods would get shutdownproxy, which " + v.summary + "."
+	if v.patch == nil {
+		message = "With the label enabled, pods would still start without shutdownproxy:"
+	}
+	message = strings.Join(slices.Concat([]string{message}, v.faults, v.notes), " ")
+	return workload.Event{Type: corev1.EventTypeNormal, Reason: "WouldInject", Message: message, Key: message}
 }

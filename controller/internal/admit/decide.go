@@ -2,6 +2,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,9 +23,9 @@ import (
 )
 
 const (
-	waitAnnotation = "shutdownproxy/min-wait"
-	// ownName is the app.kubernetes.io/name of the controller's pods.
-	ownName = "shutdownproxy-controller"
+	waitAnnotation = inject.AnnotationPrefix + "min-wait"
+	// These are the app.kubernetes.io/name of the chart's own pods.
+	controllerName, agentName = "shutdownproxy-controller", "shutdownproxy-agent"
 
 	// The next rollout may lag more than any so far.
 	lagMargin = 1.5
@@ -34,9 +35,10 @@ const (
 
 // Decider gives inject a pod and what is around it.
 type Decider struct {
-	Cache  client.Reader
-	Finder *workload.Finder
-	Image  string
+	Cache    client.Reader
+	Finder   *workload.Finder
+	Image    string
+	Defaults Defaults
 	// LongestLearnt caps a wait that is learnt.
 	LongestLearnt time.Duration
 }
@@ -63,25 +65,22 @@ type verdict struct {
 	patch  []byte
 	// notes say why a pod was refused, or what its owners should know of how it was injected.
 	notes []string
-}
-
-// enabled is what the webhook's selector asks of a namespace.
-func (d *Decider) enabled(ctx context.Context, name string) (bool, error) {
-	var namespace corev1.Namespace
-	err := d.Cache.Get(ctx, client.ObjectKey{Name: name}, &namespace)
-	return namespace.Labels[manifest.NamespaceLabel] == "enabled", err
+	// faults are the settings that were ignored.
+	faults []string
+	// summary says in a line what the pod gets.
+	summary string
 }
 
 // exempt pods are our own, a node's static ones, of which the API has only a copy, and Knative's, which are injected in their Service.
+// A pod that has a record is injected already, by inject or by an earlier call for this same admission.
 func exempt(pod *corev1.Pod) bool {
-	return pod.Namespace == metav1.NamespaceSystem || pod.Labels["app.kubernetes.io/name"] == ownName ||
-		pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || pod.Labels["serving.knative.dev/revision"] != ""
+	return pod.Namespace == metav1.NamespaceSystem || slices.Contains([]string{controllerName, agentName}, pod.Labels["app.kubernetes.io/name"]) ||
+		pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || pod.Labels["serving.knative.dev/revision"] != "" || pod.Annotations[manifest.RecordAnnotation] != ""
 }
 
 // decide works on the pod's text, which may have fields that are newer than its type.
 func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (verdict, error) {
-	// A pod that has a record is injected, by inject or by an earlier call for this same admission.
-	if exempt(pod) || pod.Annotations[manifest.RecordAnnotation] != "" {
+	if exempt(pod) {
 		return verdict{result: skipped}, nil
 	}
 	others, err := d.surroundings(ctx, pod)
@@ -92,30 +91,21 @@ func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (ver
 	if err != nil {
 		return verdict{}, err
 	}
-	options := inject.Options{Image: d.Image, BehindService: true}
-	var v verdict
-	if options.LeastWait, err = d.learn(ctx, pod); err != nil {
-		v.notes = append(v.notes, "no wait was learnt: "+err.Error())
-	}
-	if len(w.Services) > 0 || pod.Annotations[manifest.NamespaceLabel] != "" {
-		if options.CannotSurge, err = d.cannotSurge(ctx, pod); err != nil {
-			v.notes = append(v.notes, "its Deployment could not be read, so it is taken to surge: "+err.Error())
-		}
-	}
-	decision, err := inject.Decide(w, options)
-	if err != nil {
-		return verdict{}, err
-	}
-	if refusal := decision.Refusal; refusal != nil {
-		return verdict{result: refused, notes: slices.Concat([]string{refusal.Cause + "."}, refusal.Steps)}, nil //nolint:nilerr // A refusal is a verdict, not a failure.
-	}
-	if decision.Action == inject.Skip {
+	// A Job is not rolled out, and takes no traffic even if it shares a Service's labels.
+	if asked, declined := w.AsksForInjection(); declined || !asked && (w.RunsToCompletion() || w.Windows() != nil) {
 		return verdict{result: skipped}, nil
 	}
-	for _, note := range decision.Notes {
-		v.notes = append(v.notes, note.Text)
+	var v verdict
+	decision, err := v.decideWithFallback(w, d.options(ctx, pod, &v), d.Defaults)
+	switch {
+	case err != nil:
+		return verdict{}, err
+	case decision.Refusal != nil:
+		return verdict{result: refused, notes: []string{explain(decision.Refusal)}}, nil //nolint:nilerr // A refusal is a verdict, not a failure.
+	case decision.Action == inject.Skip:
+		return verdict{result: skipped}, nil
 	}
-	v.result = result(decision.Action)
+	v.result, v.summary = result(decision.Action), decision.Reason
 	if v.patch, err = json.Marshal([]map[string]any{
 		{"op": "add", "path": "/metadata/annotations", "value": decision.Template.Get("metadata", "annotations")},
 		{"op": "add", "path": "/spec", "value": decision.Template.Get("spec")},
@@ -126,6 +116,25 @@ func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (ver
 		return verdict{result: refused, notes: []string{cause}}, err
 	}
 	return v, nil
+}
+
+// options has what the cluster shows of a pod's workload. What cannot be found out is noted, and the pod is injected without it.
+func (d *Decider) options(ctx context.Context, pod *corev1.Pod, v *verdict) inject.Options {
+	options := inject.Options{Image: d.Image}
+	var err error
+	switch wait := cmp.Or(pod.Annotations[waitAnnotation], d.Defaults.minWait); wait {
+	case "", fixedWait:
+	case learntWait:
+		if options.LeastWait, err = d.learn(ctx, pod); err != nil {
+			v.notes = append(v.notes, "no wait was learnt: "+err.Error())
+		}
+	default:
+		v.faults = append(v.faults, fmt.Sprintf("The annotation %s is ignored: %v.", waitAnnotation, errMinWait))
+	}
+	if options.CannotSurge, err = d.cannotSurge(ctx, pod); err != nil {
+		v.notes = append(v.notes, "its Deployment could not be read, so it is taken to surge: "+err.Error())
+	}
+	return options
 }
 
 // cannotSurge asks what inject would see in the pod's Deployment. A pod shows its other kinds of owner itself.
@@ -170,8 +179,8 @@ func (d *Decider) surroundings(ctx context.Context, pod *corev1.Pod) (texts [][]
 			add(&ingresses.Items[i], networkingv1.SchemeGroupVersion, "Ingress")
 		}
 	}
-	// Only a relay, which needs an annotation, has a port that a policy could block.
-	if pod.Annotations["shutdownproxy/drain"] != "" {
+	// Only a relay, which has to be asked for, has a port that a policy could block.
+	if pod.Annotations[inject.AnnotationPrefix+"drain"] != "" || d.Defaults.over(inject.Options{}).Drain == inject.DrainRelay {
 		for i := range policies.Items {
 			add(&policies.Items[i], networkingv1.SchemeGroupVersion, "NetworkPolicy")
 		}
@@ -192,12 +201,6 @@ func mayReach(ingress *networkingv1.Ingress, services []string) bool {
 
 // learn returns, in seconds, the least that a pod should wait, to judge by those before it.
 func (d *Decider) learn(ctx context.Context, pod *corev1.Pod) (int, error) {
-	switch value, set := pod.Annotations[waitAnnotation]; {
-	case !set:
-		return 0, nil
-	case value != "learn":
-		return 0, fmt.Errorf("the only value of %s is learn; for a fixed wait, put --min-wait in shutdownproxy/flags", waitAnnotation)
-	}
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	ref, err := d.Finder.Find(ctx, workload.OwnerOf(pod))

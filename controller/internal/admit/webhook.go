@@ -121,6 +121,9 @@ func (v verdict) events() (events []workload.Event) {
 		message := "Pods start without shutdownproxy: " + strings.Join(v.notes, " ")
 		return []workload.Event{{Type: corev1.EventTypeWarning, Reason: "NotWired", Message: message, Key: message}}
 	}
+	for _, fault := range v.faults {
+		events = append(events, workload.Event{Type: corev1.EventTypeWarning, Reason: "SettingIgnored", Message: fault, Key: fault})
+	}
 	for _, note := range v.notes {
 		events = append(events, workload.Event{Type: corev1.EventTypeNormal, Reason: "WiringNote", Message: note, Key: note})
 	}

@@ -82,13 +82,17 @@ func TestWhichPodsAreInjected(t *testing.T) {
 		injected bool
 	}{
 		"behind a Service": {func(*corev1.Pod) {}, true},
-		"behind none":      {func(p *corev1.Pod) { p.Labels = nil }, false},
-		"asked for":        {func(p *corev1.Pod) { p.Labels, p.Annotations["shutdownproxy/inject"] = nil, "true" }, true},
-		"declined":         {func(p *corev1.Pod) { p.Annotations["shutdownproxy/inject"] = "false" }, false},
-		"kube-system's":    {func(p *corev1.Pod) { p.Namespace, p.Annotations["shutdownproxy/inject"] = "kube-system", "true" }, false},
-		"our own":          {func(p *corev1.Pod) { p.Labels["app.kubernetes.io/name"] = ownName }, false},
-		"static":           {func(p *corev1.Pod) { p.Annotations[corev1.MirrorPodAnnotationKey] = "1" }, false},
-		"Knative's":        {func(p *corev1.Pod) { p.Labels["serving.knative.dev/revision"] = "web-1" }, false},
+		"behind none":      {func(p *corev1.Pod) { p.Labels = nil }, true},
+		"a Job's":          {func(p *corev1.Pod) { p.Spec.RestartPolicy = corev1.RestartPolicyNever }, false},
+		"a Job's that asks": {func(p *corev1.Pod) {
+			p.Spec.RestartPolicy, p.Annotations["shutdownproxy/inject"] = corev1.RestartPolicyNever, "true"
+		}, true},
+		"for Windows":   {func(p *corev1.Pod) { p.Spec.OS = &corev1.PodOS{Name: corev1.Windows} }, false},
+		"declined":      {func(p *corev1.Pod) { p.Annotations["shutdownproxy/inject"] = "false" }, false},
+		"kube-system's": {func(p *corev1.Pod) { p.Namespace, p.Annotations["shutdownproxy/inject"] = "kube-system", "true" }, false},
+		"our own":       {func(p *corev1.Pod) { p.Labels["app.kubernetes.io/name"] = agentName }, false},
+		"static":        {func(p *corev1.Pod) { p.Annotations[corev1.MirrorPodAnnotationKey] = "1" }, false},
+		"Knative's":     {func(p *corev1.Pod) { p.Labels["serving.knative.dev/revision"] = "web-1" }, false},
 	} {
 		pod := newPod()
 		c.edit(pod)
@@ -149,21 +153,67 @@ func TestALearntWaitOnlyEverLengthens(t *testing.T) {
 	}
 }
 
-func TestAPodThatCannotBeInjectedStartsAsItWasWritten(t *testing.T) {
+func TestABadAnnotationGivesTheDefaultInjectionAndAWarning(t *testing.T) {
 	policy := &networkingv1.NetworkPolicy{ObjectMeta: named("only"), Spec: networkingv1.NetworkPolicySpec{
 		Ingress: []networkingv1.NetworkPolicyIngressRule{{Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(8080))}}}},
 	}}
 	for cause, pod := range map[string]*corev1.Pod{
+		"neither true nor false":   newPod("inject", "flase"),
+		"is no annotation":         newPod("drian", "relay"),
+		"give auto, relay or":      newPod("drain", "neither"),
+		"give learn or fixed":      newPod("min-wait", "10s"),
+		"does not fit":             newPod("flags", "--min-wait=20s --max-wait=10s"),
 		"and not the relay's port": newPod("drain", "relay"),
 		`\u001b[2J\u000a`:          newPod("supervise", "true", "container", "a\x1b[2J\n"+strings.Repeat("é", 5000)),
 	} {
 		w := newWebhook(policy.DeepCopy())
 		stored, warnings := admit(t, w, pod)
-		assert.Same(t, pod, stored)
+		assert.Contains(t, sidecarArgs(stored), "--capture=8080", cause)
 		assert.Contains(t, warnings, cause)
 		assert.Less(t, len(warnings), 1100)
 		assert.Len(t, w.notices, 1)
 	}
+}
+
+func TestAPodThatCannotBeInjectedStartsAsItWasWritten(t *testing.T) {
+	pod := newPod()
+	pod.Spec.Volumes = []corev1.Volume{{Name: "shutdownproxy"}}
+	stored, warnings := admit(t, newWebhook(), pod)
+	assert.Same(t, pod, stored)
+	assert.Equal(t, "shutdownproxy: Pods start without shutdownproxy: the name shutdownproxy is taken. Rename or delete this entry.", warnings)
+}
+
+func TestAPodWithNoServiceAndNoDeclaredPortIsCapturedOnItsReadinessPort(t *testing.T) {
+	pod := newPod()
+	pod.Labels, pod.Spec.Containers[0].Ports = nil, nil
+	pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(3000)}}}
+	stored, _ := admit(t, newWebhook(), pod)
+	assert.Contains(t, sidecarArgs(stored), "--capture=3000")
+}
+
+func TestTheFleetsDefaultsApplyUnlessAPodOverridesThemOrTheyDoNotFit(t *testing.T) {
+	w := newWebhook()
+	require.NoError(t, w.decider.Defaults.Set("drain=watch"))
+	require.NoError(t, w.decider.Defaults.Set("flags=--min-wait=9s"))
+	stored, _ := admit(t, w, newPod())
+	assert.Subset(t, sidecarArgs(stored), []string{"--watch=8080", "--min-wait=9s"})
+	stored, _ = admit(t, w, newPod("drain", "neither"))
+	assert.Subset(t, sidecarArgs(stored), []string{"--watch=8080", "--min-wait=9s"})
+	stored, _ = admit(t, w, newPod("drain", "auto", "flags", "--min-wait=7s"))
+	assert.Contains(t, sidecarArgs(stored), "--capture=8080")
+	assert.Equal(t, "--min-wait=7s", sidecarArgs(stored)[len(sidecarArgs(stored))-1])
+
+	require.NoError(t, w.decider.Defaults.Set("supervise=true"))
+	userless := newPod()
+	userless.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsNonRoot: new(true)}
+	stored, warnings := admit(t, w, userless)
+	assert.Contains(t, sidecarArgs(stored), "--capture=8080")
+	assert.Contains(t, warnings, "The chart's defaults are ignored")
+	assert.NotContains(t, warnings, "The pod's annotations")
+
+	require.NoError(t, w.decider.Defaults.Set("balancer=f5"))
+	require.ErrorContains(t, w.decider.Defaults.Validate("image"), "f5")
+	require.Error(t, w.decider.Defaults.Set("drian=watch"))
 }
 
 func TestALimitRangeNeverRefusesAPodOnOurAccount(t *testing.T) {

@@ -94,7 +94,7 @@ func TestTheCensusSpansARolloutAndSurvivesAnOutage(t *testing.T) {
 func TestAVersionIsATagOrAShortDigest(t *testing.T) {
 	digest := "@sha256:" + strings.Repeat("ab", 32)
 	for image, want := range map[string]string{
-		"host:5000/proxy": "latest", "host:5000/proxy:v1" + digest: "v1", "proxy" + digest: "sha256:abababababab", "proxy:\x1b": `\x1b`,
+		"host:5000/proxy": "latest", "host:5000/proxy:v1" + digest: "v1", "proxy" + digest: "sha256:abababababab", "proxy:\x1b": `\u001b`,
 	} {
 		assert.Equal(t, want, versionOf(image))
 	}

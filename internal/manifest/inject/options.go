@@ -70,6 +70,8 @@ type Options struct {
 	LeastWait int
 	// CannotSurge is for a pod whose workload is known to replace it only when it has gone.
 	CannotSurge bool
+	// IgnoreAnnotations is for a pod whose annotations have been found wrong.
+	IgnoreAnnotations bool
 
 	// repeatable forbids a random token.
 	repeatable bool

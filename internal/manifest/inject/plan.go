@@ -224,7 +224,7 @@ func (pl plan) summary() (Action, string) {
 	}
 	if len(pl.Captured) > 0 {
 		if action, parts = Capture, append(parts, "captures "+portList(pl.Captured)); !pl.InstallsRules {
-			parts[0] += " (as a watch, unless capture's rules are installed)"
+			parts[0] += " if the node agent is there, and otherwise watches"
 		}
 	}
 	if len(pl.Watched) > 0 {

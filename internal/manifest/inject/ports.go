@@ -85,6 +85,12 @@ func (p *planner) findPorts() *portSet {
 			}
 		}
 	}
+	// A pod need not declare its port, and its Service may come later. Its readiness probe is then the only sign of it.
+	for _, c := range p.w.RegularContainers() {
+		if h, ok := c.Handler(manifest.ReadinessKey); ok && len(p.servicePorts) == 0 && len(c.Ports()) == 0 && h.Portable() && isPort(h.Port) && !p.w.Knative {
+			ports.add(h.Port, h.Get("scheme").Text())
+		}
+	}
 	return ports
 }
 

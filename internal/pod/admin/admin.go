@@ -101,6 +101,7 @@ func handlers(settings Config) map[string]http.Handler {
 		config.HookPath:      settings.Hooks.handler(settings.Hooks.ownHook, log),
 		config.AppHookPath:   settings.Hooks.handler(settings.Hooks.appHook, log),
 		config.HoldPath:      settings.Hooks.handler(settings.Hooks.holdHook, log),
+		config.RestartsPath:  http.HandlerFunc(settings.Hooks.announceRestarts),
 		config.MetricsPath:   settings.Metrics,
 		grpchealth.CheckPath: http.HandlerFunc(settings.checkGRPC),
 		config.StatusPath: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -107,7 +108,7 @@ func (c *connection) expectHandler(expected bool) {
 func (c *connection) handling(r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r.URL.Path != config.HookPath && r.URL.Path != config.AppHookPath {
+	if !strings.HasPrefix(r.URL.Path, config.HookPath) {
 		c.expectedUntil = time.Time{}
 	}
 	if r.ProtoMajor == 1 && r.ContentLength == 0 {

@@ -28,11 +28,20 @@ type Holds struct {
 	released *sync.Cond
 	held     int
 	restarts map[string]time.Time
+	// next is the restart that has yet to be announced.
+	next *announcement
+}
+
+// announcement is a link in the chain that each listener follows. Its fields are set before made is closed.
+type announcement struct {
+	made      chan struct{}
+	container string
+	next      *announcement
 }
 
 // NewHolds returns a Holds that has seen no hook.
 func NewHolds() *Holds {
-	h := &Holds{podIsGoing: make(chan struct{}), restarts: map[string]time.Time{}}
+	h := &Holds{podIsGoing: make(chan struct{}), restarts: map[string]time.Time{}, next: &announcement{made: make(chan struct{})}}
 	h.notePodIsGoing, h.released = sync.OnceFunc(func() { close(h.podIsGoing) }), sync.NewCond(&h.mu)
 	return h
 }
@@ -74,6 +83,22 @@ func (h *Holds) noteRestart(container string) {
 	if _, known := h.restarts[container]; known || len(h.restarts) < mostRestarts {
 		h.restarts[container] = time.Now()
 	}
+}
+
+// announce tells the listeners that the kubelet is about to signal a container that restarts alone.
+func (h *Holds) announce(container string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	a := h.next
+	h.next = &announcement{made: make(chan struct{})}
+	a.container, a.next = container, h.next
+	close(a.made)
+}
+
+func (h *Holds) nextAnnouncement() *announcement {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.next
 }
 
 // Restarts returns when each container was last released to restart alone.

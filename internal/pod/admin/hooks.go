@@ -2,6 +2,7 @@ package admin
 
 import (
 	"crypto/subtle"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/drain"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 const (
@@ -37,11 +39,13 @@ func (h Hooks) ownHook(r *http.Request, _ *zap.Logger) <-chan struct{} {
 	drained := h.Terminate(drain.TriggerHook)
 	h.Holds.notePodIsGoing()
 	// Nothing follows a hook that is called by hand.
-	if h.ExpectSignal != nil && strings.HasPrefix(r.UserAgent(), "kube-lifecycle/") {
+	if h.ExpectSignal != nil && isFromKubelet(r) {
 		h.ExpectSignal()
 	}
 	return drained
 }
+
+func isFromKubelet(r *http.Request) bool { return strings.HasPrefix(r.UserAgent(), "kube-lifecycle/") }
 
 func (h Hooks) appHook(*http.Request, *zap.Logger) <-chan struct{} {
 	return h.Terminate(drain.TriggerAppHook)
@@ -52,14 +56,39 @@ func (h Hooks) holdHook(r *http.Request, log *zap.Logger) <-chan struct{} {
 	if err != nil {
 		log.Error("part of a preStop hook is ignored: "+err.Error(), zap.String("hook", r.Pattern))
 	}
-	released, life := make(chan struct{}), connectionOf(r).life
+	released, life, signalFollows := make(chan struct{}), connectionOf(r).life, isFromKubelet(r)
 	go func() {
 		defer close(released)
-		if h.Holds.hold(life, hold, h.Terminate) {
-			log.Info("a container is restarting alone, so there is no drain", zap.String("container", hold.Container))
+		if !h.Holds.hold(life, hold, h.Terminate) {
+			return
+		}
+		log.Info("a container is restarting alone, so there is no drain", zap.String("container", hold.Container))
+		// No stop signal follows a hook that is called by hand.
+		if signalFollows {
+			h.Holds.announce(hold.Container)
 		}
 	}()
 	return released
+}
+
+// announceRestarts sends a line with the name of each container that the kubelet restarts alone, until the pod goes.
+func (h Hooks) announceRestarts(w http.ResponseWriter, r *http.Request) {
+	if h.Terminate == nil {
+		http.NotFound(w, r)
+		return
+	}
+	control := http.NewResponseController(w)
+	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
+	for a := h.Holds.nextAnnouncement(); control.Flush() == nil; a = a.next {
+		select {
+		case <-a.made:
+			_, _ = fmt.Fprintln(w, printable.Line(a.container))
+		case <-h.Holds.podIsGoing:
+			return
+		case <-r.Context().Done():
+			return
+		}
+	}
 }
 
 // handler answers a hook once the channel from begin has closed.

@@ -12,6 +12,8 @@ const (
 	PingPath    = "/ping"
 	StatusPath  = "/status"
 	MetricsPath = "/metrics"
+	// RestartsPath is where the node agent hears of containers that restart alone.
+	RestartsPath = "/restarts"
 )
 
 // TokenHeader is the header in which a hook sends the value of --hook-token.

@@ -69,13 +69,15 @@ func listProcesses() ([]process, bool) {
 	}
 	var processes []process
 	for _, proc := range all {
-		// A process whose first thread has ended shows as a zombie while its other threads run.
-		if stat, err := proc.Stat(); err == nil && (stat.State != "Z" || stat.NumThreads > 1) {
+		if stat, err := proc.Stat(); err == nil && isAlive(stat) {
 			processes = append(processes, process{proc, stat})
 		}
 	}
 	return processes, true
 }
+
+// isAlive allows for a process whose first thread has ended, which shows as a zombie while its other threads run.
+func isAlive(stat procfs.ProcStat) bool { return stat.State != "Z" || stat.NumThreads > 1 }
 
 // descendants lists this process's children, theirs, and so on.
 func descendants() ([]process, bool) {

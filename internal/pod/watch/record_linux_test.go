@@ -97,10 +97,10 @@ func TestCounters_ClaimOnlyWhatWasSeen(t *testing.T) {
 			r.until("its end", func(load drain.Load) bool { return !load.LastOpaqueArrival.IsZero() })
 		}},
 		"thin traffic is still arriving": {"unknown", func(r *rig) {
-			for range 2 {
+			for range 3 {
 				r.once(r.connect())
 			}
-			r.until("their ends", func(drain.Load) bool { return r.Counters().Served == 2 })
+			r.until("their ends", func(drain.Load) bool { return r.Counters().Served == 3 })
 			r.Close()
 		}},
 	} {
