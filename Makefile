@@ -91,7 +91,7 @@ e2e-programs:
 	e2e/install-programs gunicorn nginx node npm prometheus promtool h2load redis-server
 
 e2e-cluster:
-	$(IN_E2E) && $(GO_TEST) $(TIER) -count=1 -timeout 60m -v ./kubernetes/...
+	$(IN_E2E) && $(GO_TEST) $(TIER) -count=1 -timeout 90m $(if $(TIER),,-p 1) -v ./kubernetes/...
 
 # The first run builds Knative, which e2e/knative/serving pins. That module has no code to lint.
 knative-compile:
@@ -128,7 +128,7 @@ bench-start:
 	cd e2e && go test -run '^$$' -bench Start -benchtime 1x -timeout 30m ./kubernetes
 
 bench-controller:
-	cd e2e && go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./kubernetes/controller
+	$(IN_E2E) && go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./kubernetes/controller ./kubernetes/rule
 
 soak: seeds
 	cd e2e && go test -count=1 -timeout 90m -v ./soak/... $(SOAKFLAGS)

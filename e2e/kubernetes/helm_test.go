@@ -57,13 +57,13 @@ func TestAChartIsUpgradedWithThePostRendererAndRolledBack(t *testing.T) {
 
 	_, bySleep := roll("from the sleep", upgrade)
 	require.Positive(t, bySleep.Lost(), "this load must notice a loss")
-	assert.Contains(t, get(".spec.template.spec.initContainers"), "--watch=8080")
+	assert.Contains(t, get(".spec.template.spec.initContainers"), "--capture=8080")
 
 	generation := get(".metadata.generation")
 	helm(upgrade)
 	assert.Equal(t, generation, get(".metadata.generation"), "the same upgrade must not roll the pods")
 
-	for _, step := range [][2]string{{"from a watch to a watch", upgrade + " --set podAnnotations.release=next"}, {"back to the sleep", "rollback web 1"}} {
+	for _, step := range [][2]string{{"from one injected pod to the next", upgrade + " --set podAnnotations.release=next"}, {"back to the sleep", "rollback web 1"}} {
 		dialling, kept := roll(step[0], step[1])
 		assert.Zero(t, dialling.Lost(), dialling)
 		assert.LessOrEqual(t, kept.Lost(), bySleep.Lost(), kept)

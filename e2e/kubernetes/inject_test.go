@@ -2,7 +2,6 @@ package kubernetes_test
 
 import (
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster/wire"
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/tier"
 )
 
@@ -25,17 +23,6 @@ func injectFixture(t *testing.T, name string) string {
 	return string(content)
 }
 
-// pipeThrough runs shutdownproxy on manifests, and requires it to succeed.
-func pipeThrough(t testing.TB, manifests string, args ...string) string {
-	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.Command(product.Binary(t), args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(manifests), &stderr
-	stdout, err := cmd.Output()
-	require.NoError(t, err, "%s%s", stdout, &stderr)
-	return string(stdout)
-}
-
 func TestALiveServiceIsInjectedRolledAndRestored(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
@@ -43,15 +30,15 @@ func TestALiveServiceIsInjectedRolledAndRestored(t *testing.T) {
 		targetPort, proxyContainer string
 		flags                      []string
 	}{
-		"named port, native sidecar": {"http", "shutdownproxy", nil},
-		"named port, wrapper":        {"http", "app", []string{"--form=wrapper"}},
+		"named port, native sidecar": {"http", "shutdownproxy", []string{"--drain=relay"}},
+		"named port, wrapper":        {"http", "app", []string{"--form=wrapper", "--drain=relay"}},
 		"numeric port, sidecar":      {"8080", "shutdownproxy", []string{"--form=sidecar", "--app-port-env=PORT"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			plain := cluster.Replace(t, cluster.WithImages(t, injectFixture(t, "deployment.yaml")), "targetPort: http", "targetPort: "+c.targetPort)
-			injected := pipeThrough(t, plain, append([]string{"inject", "--image", cluster.ProductImage(t)}, c.flags...)...)
-			pipeThrough(t, injected, "check")
+			injected := cluster.PipeThrough(t, plain, append([]string{"inject", "--image", cluster.ProductImage(t)}, c.flags...)...)
+			cluster.PipeThrough(t, injected, "check")
 			web := startLiveService(t, plain)
 			defer func(start time.Time) { t.Logf("three rollouts took %.0f s", time.Since(start).Seconds()) }(time.Now())
 			podSpec := func() string { return web.Kubectl("get", "deployment", "web", "-o", "jsonpath={.spec.template.spec}") }
@@ -67,7 +54,7 @@ func TestALiveServiceIsInjectedRolledAndRestored(t *testing.T) {
 			assert.Zero(t, leaving.Lost(), leaving)
 
 			together, leaving = web.roll(c.proxyContainer, func() {
-				restored := pipeThrough(t, web.Kubectl("get", "deployment", "web", "-o", "yaml"), "inject", "--remove")
+				restored := cluster.PipeThrough(t, web.Kubectl("get", "deployment", "web", "-o", "yaml"), "inject", "--remove")
 				// The controller may write the status in between, which would make a conflict.
 				_, err := web.Try(regexp.MustCompile(`(?m)^  resourceVersion: .*\n`).ReplaceAllString(restored, ""), "replace", "--validate=false", "-f", "-")
 				require.NoError(t, err)
@@ -156,14 +143,14 @@ func TestTheAPIServerAcceptsEveryKindInEveryForm(t *testing.T) {
 		"--form=native --app-port-env=PORT --supervise --balancer=nlb": 6,
 		"--form=sidecar --only=pod,deployment,statefulset,daemonset":   4,
 	} {
-		injected := pipeThrough(t, kinds, append([]string{"inject", "--image=shutdownproxy:dev"}, strings.Fields(flags)...)...)
+		injected := cluster.PipeThrough(t, kinds, append([]string{"inject", "--image=shutdownproxy:dev"}, strings.Fields(flags)...)...)
 		stored, err := dryRun(injected)
 		require.NoError(t, err, flags)
 		assert.Equal(t, count, strings.Count(stored, `"shutdownproxy/restore"`), flags)
-		assert.Contains(t, pipeThrough(t, injected, "check"), "0 mistakes in 6 workloads")
+		assert.Contains(t, cluster.PipeThrough(t, injected, "check"), "0 mistakes in 6 workloads")
 	}
 
-	_, err := dryRun(cluster.Replace(t, pipeThrough(t, kinds, "inject", "--image=shutdownproxy:dev", "--only=deployment"), "- ALL", "- CHOWN"))
+	_, err := dryRun(cluster.Replace(t, cluster.PipeThrough(t, kinds, "inject", "--image=shutdownproxy:dev", "--only=deployment"), "- ALL", "- CHOWN"))
 	assert.ErrorContains(t, err, "PodSecurity", "a template that breaks the profile must be noticed")
 }
 
@@ -175,15 +162,15 @@ func TestServerSideApplyTakesAnInjectionOverAnotherManagersObjectAndBack(t *test
 	get := func(path string) string {
 		return ns.Kubectl("get", "deployment", "web", "-o", "jsonpath={.spec.template.spec"+path+"}")
 	}
-	for _, flag := range []string{"--drain=relay", "--drain=watch", "--form=wrapper"} {
+	for _, flag := range []string{"--drain=auto", "--drain=relay", "--drain=watch", "--form=wrapper"} {
 		_, err := ns.Try(plain, "create", "--validate=false", "--field-manager=another", "-f", "-")
 		require.NoError(t, err)
 		before := get("")
-		injected := pipeThrough(t, plain, "inject", "--image=shutdownproxy:dev", flag)
+		injected := cluster.PipeThrough(t, plain, "inject", "--image=shutdownproxy:dev", flag)
 		ns.Apply(injected)
-		assert.Contains(t, pipeThrough(t, ns.Kubectl("get", "deployment,service", "-o", "yaml"), "check"), "0 mistakes", flag)
-		assert.Contains(t, get(""), "--readiness=", flag)
-		ns.Apply(pipeThrough(t, injected, "inject", "--remove"))
+		assert.Contains(t, cluster.PipeThrough(t, ns.Kubectl("get", "deployment,service", "-o", "yaml"), "check"), "0 mistakes", flag)
+		assert.Contains(t, get(""), "--grace=", flag)
+		ns.Apply(cluster.PipeThrough(t, injected, "inject", "--remove"))
 		assert.JSONEq(t, before, get(""), flag)
 		ns.Kubectl("delete", "deployment,service", "web")
 	}

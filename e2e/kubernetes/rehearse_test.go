@@ -21,7 +21,7 @@ func TestALiveRehearsalFailsAPlainDeploymentAndPassesAnInjectedOne(t *testing.T)
 			t.Parallel()
 			manifests := cluster.WithImages(t, injectFixture(t, "deployment.yaml"))
 			if name == "injected" {
-				manifests = pipeThrough(t, manifests, "inject", "--image", cluster.ProductImage(t), "--", "--stream-grace=1s", "--stream-spread=1s")
+				manifests = cluster.PipeThrough(t, manifests, "inject", "--drain=relay", "--image", cluster.ProductImage(t), "--", "--stream-grace=1s", "--stream-spread=1s")
 			}
 			web := startLiveService(t, manifests)
 			web.setMinReadySeconds("0")

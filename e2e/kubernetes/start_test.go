@@ -55,7 +55,7 @@ func BenchmarkStart(b *testing.B) {
 			name := fmt.Sprint(forms[i].name, "-", round)
 			manifest := cluster.WithImages(b, fmt.Sprintf(startingPod, name, forms[i].more))
 			if forms[i].inject != nil {
-				manifest = pipeThrough(b, manifest, append([]string{"inject", "--image", cluster.ProductImage(b)}, forms[i].inject...)...)
+				manifest = cluster.PipeThrough(b, manifest, append([]string{"inject", "--image", cluster.ProductImage(b)}, forms[i].inject...)...)
 			}
 			// The kubelet polls containers once a second. Without this, each pod would be made just after a poll.
 			time.Sleep(time.Second * time.Duration(round) / rounds)

@@ -129,8 +129,9 @@ func TestANativeSidecarKeepsItsHookAndStopsBeforeOurs(t *testing.T) {
 }
 
 func TestBesideAWrapperTheOthersSleepThroughItsLongestDrain(t *testing.T) {
+	inShell := ` | lifecycle: {preStop: {exec: {command: ["sh", -ec, 'sleep 15']}}}`
 	for back, want := range map[string]string{
-		"": "40s", sleeps(15): "40s", sleeps(20): "45s", ` | lifecycle: {preStop: {exec: {command: ["sh", -ec, 'sleep 15']}}}`: "40s", quits: "0s",
+		"": "40s", sleeps(15): "40s", sleeps(20): "45s", inShell: "40s", quits: "0s",
 	} {
 		got, notes := inject(t, crowded("{port: 8080}", "a | command: [/a]"+servesHTTP+sleeps(15), "b"+back), options{Form: injector.FormWrapper})
 		assert.Equal(t, pair("0s", want), holds(t, got), back)

@@ -7,7 +7,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
 
-// NamespaceLabel, with the value "enabled", has the controller inject a namespace's pods. As a pod's annotation, it says true or false.
+// NamespaceLabel has the controller inject a namespace's pods, if its value is "enabled". As a pod's annotation, it says true or false.
 const NamespaceLabel = "shutdownproxy/inject"
 
 // AsksForInjection reads the pods' annotation, which may also use the words of the namespace's label. Both results are false without it.

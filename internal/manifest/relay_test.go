@@ -94,7 +94,7 @@ func TestARelayIsRefusedWhereAPolicyNamesThePortsNumber(t *testing.T) {
 		"Istio's PeerAuthentication":  object("security.istio.io/v1", "PeerAuthentication", "spec: {portLevelMtls: {8080: {mode: DISABLE}}}"),
 	} {
 		_, _, err := tryInject(web(t, podLabels, annotated("sidecar.istio.io/inject: 'false'"))+more, relayOnly)
-		assert.ErrorContains(t, err, "this policy names port 8080", name)
+		require.ErrorContains(t, err, "this policy names port 8080", name)
 		inject(t, web(t)+more, options{})
 	}
 }

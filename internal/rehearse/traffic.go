@@ -71,7 +71,7 @@ func (t *traffic) socket(s stream, network load.Network, agent string) load.Sock
 	call := t.call(s, agent)
 	return load.Socket{
 		Network: network, URL: call.URL, Header: call.Header,
-		Orderly: []websocket.StatusCode{websocket.StatusNormalClosure, websocket.StatusServiceRestart},
+		Orderly: []websocket.StatusCode{websocket.StatusNormalClosure, websocket.StatusGoingAway, websocket.StatusServiceRestart},
 	}
 }
 

@@ -22,11 +22,20 @@ const firstRetry, slowestRetry = time.Second, 5 * time.Minute
 
 // Run serves the pods of one node until the context ends. Leaving changes nothing in them.
 func Run(ctx context.Context, pods cache.ListerWatcher) error {
-	own, err := findNodeNetworks()
+	// These must never be changed: the network of the node's first process, and the agent's own.
+	own, err := networksOf("1", "self")
 	if err != nil {
 		return err
 	}
-	a := &agent{nodeNetworks: own, tenants: map[types.UID]*tenant{}}
+	newAgent(own).run(ctx, pods)
+	return nil
+}
+
+func newAgent(node networks) *agent {
+	return &agent{nodeNetworks: node, tenants: map[types.UID]*tenant{}}
+}
+
+func (a *agent) run(ctx context.Context, pods cache.ListerWatcher) {
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: pods, ObjectType: &corev1.Pod{},
 		Transform: func(object any) (any, error) {
@@ -48,7 +57,6 @@ func Run(ctx context.Context, pods cache.ListerWatcher) error {
 	})
 	informer.RunWithContext(ctx)
 	a.working.Wait()
-	return nil
 }
 
 // agent is used only by the informer's goroutine.

@@ -15,9 +15,8 @@ import (
 // networks are network namespaces, known by their files.
 type networks []os.FileInfo
 
-// findNodeNetworks returns those that must never be changed: that of the node's first process, and the agent's own.
-func findNodeNetworks() (found networks, err error) {
-	for _, process := range []string{"1", "self"} {
+func networksOf(processes ...string) (found networks, err error) {
+	for _, process := range processes {
 		info, err := os.Stat("/proc/" + process + "/ns/net")
 		if err != nil {
 			return nil, fmt.Errorf("cannot tell the node's network from a pod's; the agent needs hostPID and the capability SYS_PTRACE: %w", err)

@@ -105,11 +105,16 @@ func Injects(ns *cluster.Namespace, pod string) bool {
 	return strings.Contains(Admitted(ns, pod), "shutdownproxy/restore")
 }
 
-// AwaitServing waits until the latest replicas are ready, and the webhook answers.
+// AwaitServing waits until the latest replicas and agents are ready, and the webhook answers.
 func (r *Release) AwaitServing() {
 	r.t.Helper()
 	Label(r.Namespace, "enabled")
 	r.Kubectl("rollout", "status", "deployment", Controller, "--timeout=2m")
+	if r.Kubectl("get", "daemonsets", "-o", "name") != "" {
+		r.Kubectl("rollout", "status", "daemonset", Agent, "--timeout=2m")
+	} else {
+		r.AwaitPods("there", Agent, 0, func(p cluster.Pod) bool { return !p.Gone })
+	}
 	require.Eventually(r.t, func() bool { return Injects(r.Namespace, LonePod) }, 2*time.Minute, 250*time.Millisecond, "the webhook never answered")
 }
 

@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -79,19 +81,35 @@ func Image(t testing.TB, name string, programs ...string) string {
 	return releaseImage(t, name, "pack", programs...)
 }
 
-// ImageOfFiles loads an image that holds any files of this machine in /, and has no user. It needs the script's own cluster.
-func ImageOfFiles(t testing.TB, name string, files ...string) string {
+// InstalledProgram loads an image that holds one of this machine's programs, with its libraries and no user.
+// It also returns the command that starts it there. It needs the script's own cluster.
+func InstalledProgram(t testing.TB, name string) (image string, command []string) {
 	t.Helper()
 	if os.Getenv(loadImageVariable) != "" {
 		t.Skip("this machine's own programs run only on its own cluster")
 	}
-	folder, image := t.TempDir(), "e2e.test/"+name+":local"
-	require.NoError(t, os.Chmod(folder, 0o755))
-	_, err := output(exec.Command("cp", slices.Concat([]string{"--dereference"}, files, []string{folder})...))
-	require.NoError(t, err)
-	_, err = output(exec.Command(get(t).loadImage[0], "image", image, folder, "/"+name))
-	require.NoError(t, err)
-	return image
+	listed, err := output(exec.Command("sh", "-c", `PATH=$PATH:/usr/sbin; program=$(command -v "$0") && echo "$program" && ldd "$program"`, name))
+	require.NoError(t, err, "install %s with e2e/install-programs", name)
+	files, script := regexp.MustCompile(`/\S+`).FindAllString(listed, -1), get(t).loadImage[0]
+	image = once(t, "installed "+name, func() (string, error) {
+		folder, image := t.TempDir(), "e2e.test/"+name+":local"
+		_, copyErr := output(exec.Command("install", slices.Concat(files, []string{folder})...))
+		openErr := os.Chmod(folder, 0o755)
+		_, err := output(exec.Command(script, "image", image, folder, "/"+name))
+		return image, errors.Join(copyErr, openErr, err)
+	})
+	loader := files[slices.IndexFunc(files, func(path string) bool { return strings.Contains(path, "/ld-") })]
+	return image, []string{"/" + filepath.Base(loader), "--library-path", "/", "/" + name}
+}
+
+// PipeThrough runs shutdownproxy on manifests, and requires it to succeed.
+func PipeThrough(t testing.TB, manifests string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(product.Binary(t), args...)
+	cmd.Stdin = strings.NewReader(manifests)
+	stdout, err := output(cmd)
+	require.NoError(t, err, stdout)
+	return stdout
 }
 
 // Program builds the main package in dir, which is relative to the repository, for the nodes, and returns its path.

@@ -108,6 +108,7 @@ func (n *Namespace) Apply(manifests string) {
 // An Event is something that Kubernetes has recorded about an object.
 type Event struct {
 	Reason, Message string
+	FirstTimestamp  time.Time
 	InvolvedObject  struct{ Name string }
 }
 

@@ -10,9 +10,10 @@ import (
 // A Pod is the part of the API's pod that tests read.
 type Pod struct {
 	Metadata struct {
-		Name              string
-		Labels            map[string]string
-		DeletionTimestamp *time.Time
+		Name, UID                  string
+		DeletionGracePeriodSeconds int
+		Labels                     map[string]string
+		DeletionTimestamp          *time.Time
 	}
 	Status struct {
 		Phase                                    string
@@ -30,16 +31,20 @@ type Condition struct{ Type, Status string }
 
 // A Container is a container's status.
 type Container struct {
-	Name             string
-	Ready            bool
-	RestartCount     int
-	State, LastState struct {
+	Name, ContainerID string
+	Ready             bool
+	RestartCount      int
+	State, LastState  struct {
 		Running    *struct{ StartedAt time.Time }
-		Terminated *struct {
-			ExitCode int
-			Message  string
-		}
+		Terminated *Termination
 	}
+}
+
+// A Termination is how a run of a container ended.
+type Termination struct {
+	ExitCode   int
+	Message    string
+	FinishedAt time.Time
 }
 
 // Name returns the pod's name.
@@ -167,4 +172,17 @@ func (n *Namespace) RollBy(app string, change func()) Rollout {
 	}
 	r.Done = time.Since(start)
 	return r
+}
+
+// FirstSeen returns the earliest state of the named pod that matches. The pod must have had one.
+func (n *Namespace) FirstSeen(what, name string, matches func(Pod) bool) Pod {
+	n.t.Helper()
+	events, _, _ := n.pods.snapshot()
+	for _, event := range events {
+		if event.Object.Name() == name && matches(event.Object) {
+			return event.Object
+		}
+	}
+	n.t.Fatalf("%s has never been %s", name, what)
+	return Pod{}
 }

@@ -15,7 +15,7 @@ import (
 const clientPod = `
 apiVersion: v1
 kind: Pod
-metadata: {name: client}
+metadata: {name: client, annotations: {shutdownproxy/inject: "false"}}
 spec:
   terminationGracePeriodSeconds: 1
   automountServiceAccountToken: false
@@ -36,6 +36,13 @@ func (n *Namespace) Service(name string) string {
 	address := net.JoinHostPort(ip, port)
 	n.AwaitOK("http://" + address + "/healthz")
 	return address
+}
+
+// ClientIP returns the address from which the namespace's requests come.
+func (n *Namespace) ClientIP() string {
+	n.t.Helper()
+	n.needClient()
+	return n.AwaitPod("ready", "client", Pod.Ready).Status.PodIP
 }
 
 // Do sends a request from another pod, on a new connection. A failure is in the reply.
@@ -116,12 +123,17 @@ func (n *Namespace) startSession() *session {
 	}
 }
 
-// startTask returns once the task is under way. Its function stops the task if that is endless, and waits for the result.
-func startTask[Result any](n *Namespace, task wire.Task) func() Result {
+func (n *Namespace) needClient() {
 	n.t.Helper()
 	if n.client == nil {
 		n.client = n.startSession()
 	}
+}
+
+// startTask returns once the task is under way. Its function stops the task if that is endless, and waits for the result.
+func startTask[Result any](n *Namespace, task wire.Task) func() Result {
+	n.t.Helper()
+	n.needClient()
 	n.client.lastID++
 	task.ID = n.client.lastID
 	description, err := json.Marshal(task)

@@ -1,6 +1,7 @@
 package controller_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,4 +55,19 @@ func TestAnImageThatCannotRunIsGivenToNoPod(t *testing.T) {
 		return reasons == "ErrImagePull" || reasons == "ImagePullBackOff"
 	}, waitTimeout, pollPeriod)
 	assert.Contains(t, chart.Admitted(r.Namespace, chart.LonePod), cluster.ProductImage(t))
+}
+
+func TestPodsThatLackTheirRulesAreNamedAndFleetDefaultsApply(t *testing.T) {
+	tier.FullOnly(t)
+	c := install(t, "--set", "controller.replicas=1,defaults.flags=--min-wait=7s")
+	c.Kubectl("delete", "daemonset", chart.Agent, "--cascade=foreground")
+	a := protectedNamespace(t)
+	pod := a.start(web(t, ""))
+	assert.Contains(t, a.sidecarArgs(pod), "--min-wait=7s")
+	assert.Contains(t, a.awaitWarnings("RulesMissing")[0], pod.Name())
+	assert.Eventually(t, func() bool {
+		table, _ := a.Try("", "get", "drainreports", "-o", "wide")
+		return strings.Contains(table, pod.Name())
+	}, waitTimeout, pollPeriod)
+	require.ErrorContains(t, c.TryUpgrade(chart.Folder, "--set", "defaults.flags=--min-wiat=7s"), "pull-and-run-controller-image")
 }

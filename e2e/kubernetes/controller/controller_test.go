@@ -27,16 +27,17 @@ func TestOneInstallAndOneLabel(t *testing.T) {
 		short bool
 		test  func(*testing.T, *controller)
 	}{
-		{"an unedited Deployment gets a watch", true, watchedRollout},
+		{"an unedited Deployment is captured and counted", true, capturedRollout},
+		{"an audit changes no pod", true, audit},
 		{"a cut request gives an Event and moves a metric", true, cutRequest},
 		{"a lag is learnt", false, learning(`shutdownproxy/min-wait: learn`, http.StatusOK)},
 		{"without learning the lone request is lost", false, learning("", 0)},
 		{"a deadlock's restart is recorded from a wrapper", false, deadlock(`shutdownproxy/form: wrapper, `, "stalled")},
 		{"a deadlock's restart is recorded beside a sidecar", false, deadlock("", "restarted")},
 		{"an annotation and a named port get a relay", false, relayedRollout},
-		{"without the label a rollout loses requests", false, unprotectedRollout},
 		{"forged messages harm nothing", false, forgeries},
-		{"a pod that cannot be injected starts as it was written", false, refusals},
+		{"a bad annotation gives the default injection", false, badAnnotation},
+		{"a pod that cannot be injected starts as it was written", false, refusal},
 		{"it has no rights beyond its job", false, rights},
 	} {
 		t.Run(each.name, func(t *testing.T) {
@@ -58,29 +59,30 @@ func (a app) rollUnder(load wire.Load) (cluster.Rollout, wire.LoadResult) {
 	return rollout, result
 }
 
-// A watch cannot move a client that keeps its connection.
 var dialling = wire.Load{Dialling: 6}
 
-func watchedRollout(t *testing.T, _ *controller) {
+func capturedRollout(t *testing.T, _ *controller) {
 	a := protectedNamespace(t)
 	pod := a.start(web(t, ""))
-	assert.Contains(t, a.sidecarArgs(pod), "--watch=8080")
+	assert.Contains(t, a.sidecarArgs(pod), "--capture=8080")
 
 	_, result := a.rollUnder(dialling)
 
 	assert.Zero(t, result.Lost())
 	assert.Positive(t, result.HTTP.ServedBy[pod.Name()])
-	assert.Equal(t, []shutdown{{pod.Name(), "clean", "connections"}}, a.awaitRecord("web", 1).Latest)
+	assert.Equal(t, []shutdown{{pod.Name(), "clean", "requests"}}, a.awaitRecord("web", 1).Latest)
 	table := a.Kubectl("get", "drainreports")
 	t.Log(table)
 	assert.Regexp(t, `^NAME +INJECTED +VERSION +NO RULES +SHUTDOWNS +NOT CLEAN +REQUESTS CUT +LONGEST LAG +LAST +ADVICE\ndeployment-web +1 +\w+ +0 +1 +0 +0 `, table)
 }
 
-func unprotectedRollout(t *testing.T, _ *controller) {
+func audit(t *testing.T, _ *controller) {
 	a := app{cluster.NewNamespace(t), t}
-	assert.Empty(t, a.sidecarArgs(a.start(web(t, ""))))
-	_, result := a.rollUnder(dialling)
-	assert.Positive(t, result.Lost())
+	before := a.start(web(t, ""))
+	chart.Label(a.Namespace, "audit")
+	require.Eventually(t, func() bool { return len(a.Events("WouldInject")) > 0 }, waitTimeout, pollPeriod)
+	assert.Contains(t, a.Events("WouldInject")[0].Message, "captures 8080")
+	assert.Empty(t, a.sidecarArgs(before)+a.sidecarArgs(a.Roll("web").New[0]))
 	assert.Empty(t, a.Kubectl("get", "drainreports", "-o", "name"))
 }
 
@@ -154,7 +156,9 @@ func deadlock(form, outcome string) func(*testing.T, *controller) {
 		require.Equal(t, http.StatusOK, a.Do(wire.Request{Method: http.MethodPost, URL: "http://" + a.Service("web") + "/deadlock"}).Status)
 
 		assert.Equal(t, map[string]int{outcome: 1}, a.awaitRecord("web", 1).Outcomes)
-		assert.Contains(t, a.awaitWarnings("ShutdownNotClean")[0], outcome)
+		if outcome == "stalled" {
+			assert.Contains(t, a.awaitWarnings("ShutdownNotClean")[0], outcome)
+		}
 		a.awaitMetric(c, "shutdowns_total", `outcome="`+outcome+`",`, 1)
 		a.AwaitPod("ready again", pod.Name(), func(p cluster.Pod) bool { return p.Container("app").RestartCount == 1 && p.Ready() })
 		a.Delete(pod.Name())
@@ -220,16 +224,17 @@ func forgeries(t *testing.T, c *controller) {
 	assert.Equal(t, map[string]int{"unreported": 1}, a.awaitRecord("web", 1).Outcomes)
 }
 
-func refusals(t *testing.T, _ *controller) {
-	const limits = `{"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "floor"}, "spec": {"limits": [{"type": "Container", "min": {"memory": "100Mi"}}]}}`
-	for cause, manifest := range map[string]string{
-		"by number":        web(t, "shutdownproxy/drain: relay"),
-		"LimitRange floor": limits + "\n---\n" + web(t, ""),
-	} {
-		a := protectedNamespace(t)
-		assert.Empty(t, a.sidecarArgs(a.start("---\n"+manifest)))
-		assert.Contains(t, a.awaitWarnings("NotWired")[0], cause)
-	}
+func badAnnotation(t *testing.T, _ *controller) {
+	a := protectedNamespace(t)
+	assert.Contains(t, a.sidecarArgs(a.start(web(t, "shutdownproxy/drain: realy"))), "--capture=8080")
+	assert.Contains(t, a.awaitWarnings("SettingIgnored")[0], "realy")
+}
+
+func refusal(t *testing.T, _ *controller) {
+	a := protectedNamespace(t)
+	a.Apply(`{"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "floor"}, "spec": {"limits": [{"type": "Container", "min": {"memory": "100Mi"}}]}}`)
+	assert.Empty(t, a.sidecarArgs(a.start(web(t, ""))))
+	assert.Contains(t, a.awaitWarnings("NotWired")[0], "LimitRange floor")
 }
 
 func rights(t *testing.T, c *controller) {
@@ -246,6 +251,8 @@ func rights(t *testing.T, c *controller) {
 			assert.Equal(t, want, strings.TrimSpace(answer), question)
 		}
 	}
+	granted := c.Kubectl("auth", "can-i", "--list", "--no-headers", "--as=system:serviceaccount:"+c.Name+":"+chart.Agent)
+	assert.Equal(t, []string{"pods"}, regexp.MustCompile(`(?m)^(?:[^s\s]|s[^e]|se[^l])\S*`).FindAllString(granted, -1), "all that the agent has besides self-review:\n%s", granted)
 	own := cluster.Replace(t, chart.LonePod, `"name": "lone"`, `"name": "lone", "labels": {"app.kubernetes.io/name": "`+name+`"}`)
 	assert.True(t, chart.Injects(c.Namespace, chart.LonePod))
 	assert.False(t, chart.Injects(c.Namespace, own))

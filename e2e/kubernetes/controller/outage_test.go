@@ -35,7 +35,7 @@ func TestTheControllerCanFailAndLeave(t *testing.T) {
 
 	t.Log("with no replica, pods start as they were written")
 	a.AwaitReady("web", 1)
-	c.Kubectl("delete", "pods", "--all", "--grace-period=1")
+	c.Kubectl("delete", "pods", "--selector", "app="+name, "--grace-period=1")
 	missed := a.Roll("web").New[0]
 	assert.Empty(t, a.sidecarArgs(missed))
 

@@ -56,7 +56,7 @@ func BenchmarkFiveThousandPods(b *testing.B) {
 	require.NoError(b, err)
 	var injected float64
 	for _, scrape := range scrapes {
-		injected += sample(scrape, `shutdownproxy_controller_admissions_total{result="watch"}`)
+		injected += sample(scrape, `shutdownproxy_controller_admissions_total{result="capture"}`)
 	}
 	require.InDelta(b, workloads*podsOfEach, injected, 0)
 	b.ReportMetric(p99(strings.Join(scrapes, ""), `shutdownproxy_controller_admission_seconds_bucket{`), "p99-bucket-ms")
@@ -65,7 +65,7 @@ func BenchmarkFiveThousandPods(b *testing.B) {
 	b.ReportMetric(p99(server, `apiserver_admission_webhook_admission_duration_seconds_bucket{name="pods.shutdownproxy.github.io",`), "apiserver-p99-bucket-ms")
 	b.ReportMetric(c.peakMemory(), "peak-MB")
 
-	c.Kubectl("delete", "pods", "--all")
+	c.Kubectl("delete", "pods", "--selector", "app="+name)
 	c.AwaitServing()
 	assert.Len(b, strings.Fields(ns.Kubectl("get", "drainreports", "-o", "name")), workloads)
 	b.ReportMetric(c.peakMemory(), "restart-peak-MB")
@@ -91,7 +91,7 @@ func p99(scrape, prefix string) float64 {
 
 // peakMemory is the most that any replica has had resident, which only the node knows.
 func (c *controller) peakMemory() (megabytes float64) {
-	status, err := cluster.OnNode(c.t, "sh", "-c", `for pid in $(pgrep -f '^/`+name+` '); do grep VmHWM /proc/$pid/status; done`).Output()
+	status, err := cluster.OnNode(c.t, "sh", "-c", `for pid in $(pgrep -f '^/`+name+` --name'); do grep VmHWM /proc/$pid/status; done`).Output()
 	require.NoError(c.t, err)
 	for line := range strings.Lines(string(status)) {
 		kibibytes, err := strconv.ParseFloat(strings.Fields(line)[1], 64)

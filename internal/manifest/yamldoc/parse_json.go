@@ -96,7 +96,9 @@ func (p jsonParser) collection(n *node, opening json.Delim, depth int) (err erro
 // isJSON reports whether the text is one or more JSON values.
 func isJSON(text string) bool {
 	decoder := json.NewDecoder(strings.NewReader(text))
-	for decoder.Decode(new(json.RawMessage)) == nil {
+	for {
+		if decoder.Decode(new(json.RawMessage)) != nil {
+			return strings.TrimSpace(text[decoder.InputOffset():]) == ""
+		}
 	}
-	return strings.TrimSpace(text[decoder.InputOffset():]) == ""
 }

@@ -153,7 +153,7 @@ func TestASocketIsLostUnlessItEndsWithAnOrderlyClose(t *testing.T) {
 			}
 		})
 		l := load.New(t.Context(), waitLimit)
-		l.AddSocket("", time.Millisecond, load.Socket{URL: server.URL, CheckEcho: checkEcho, Orderly: ends[1:2]})
+		l.AddSocket("", time.Millisecond, load.Socket{URL: server.URL, CheckEcho: checkEcho, Orderly: ends[:2]})
 		require.Eventually(t, func() bool { return int(opened.Load()) > len(ends) }, waitLimit, time.Millisecond)
 		l.Stop()
 		ended := slices.DeleteFunc(slices.Clone(l.Events()), func(e load.Event) bool { return e.Kind != load.StreamEnd })

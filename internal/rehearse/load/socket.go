@@ -19,7 +19,7 @@ type Socket struct {
 	PodHeader string
 	// CheckEcho judges the answer to a message, which is an id. Without it, the client sends only pings.
 	CheckEcho func(id string, echo []byte) error
-	// Orderly lists the Close codes that are no loss, besides 1001 (going away).
+	// Orderly lists the Close codes that are no loss.
 	Orderly []websocket.StatusCode
 }
 
@@ -39,7 +39,7 @@ func (l *Load) AddSocket(client string, period time.Duration, s Socket) {
 		go open.read()
 		defer open.close()
 		if err := l.use(open, period, record); err != nil {
-			if code := websocket.CloseStatus(err); code == websocket.StatusGoingAway || slices.Contains(s.Orderly, code) {
+			if slices.Contains(s.Orderly, websocket.CloseStatus(err)) {
 				err = nil
 			}
 			record(Event{Kind: StreamEnd, Pod: open.pod, Began: began, Err: err})

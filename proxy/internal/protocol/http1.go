@@ -238,11 +238,12 @@ func (h *http1) shouldDropIdleApp() bool {
 }
 
 func (h *http1) ClientEnded() {
-	if h.headBegan != 0 && h.passOn() {
+	switch {
+	case h.headBegan != 0 && h.passOn():
 		h.Protocol.ClientEnded()
-	} else if h.first == nil {
+	case h.first == nil:
 		h.Finish()
-	} else {
+	default:
 		h.app.FinWanted = true
 	}
 }

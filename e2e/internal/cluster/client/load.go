@@ -3,11 +3,13 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net/http"
 	"regexp"
 	"time"
 
+	"github.com/coder/websocket"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/cluster/wire"
@@ -21,6 +23,8 @@ const (
 )
 
 var (
+	// The test apps' certificates are their own.
+	network      = load.Network{TLS: &tls.Config{InsecureSkipVerify: true}}
 	errWrongEcho = errors.New("a wrong echo")
 	// Errors are counted by their text, which must not differ by the client's port.
 	clientAddress = regexp.MustCompile(`\S+->`)
@@ -28,6 +32,9 @@ var (
 
 func runLoad(stopped context.Context, wanted wire.Load, started func()) wire.LoadResult {
 	l, app := load.New(context.Background(), requestTimeout), "http://"+wanted.Address
+	if wanted.TLS {
+		app = "https://" + wanted.Address
+	}
 	for _, kind := range []struct {
 		count       int
 		name        string
@@ -44,15 +51,22 @@ func runLoad(stopped context.Context, wanted wire.Load, started func()) wire.Loa
 		{wanted.GRPC, "gRPC", load.HTTP2, callPeriod, grpcCaller(app + "/example.Echo/Echo")},
 	} {
 		for range kind.count {
-			client := load.NewClient(load.Network{}, kind.connections)
+			client := load.NewClient(network, kind.connections)
 			defer client.Close()
 			l.Add(kind.name, kind.period, kind.caller(client))
 		}
 	}
+	socket := load.Socket{URL: app + "/ws", PodHeader: servedBy, CheckEcho: func(id string, echo []byte) error { return checkEcho([]byte(id), echo) }}
+	if socket.Orderly = []websocket.StatusCode{websocket.StatusGoingAway}; wanted.OwnClose {
+		socket.Orderly[0] = wire.OwnCloseCode
+	}
 	for range wanted.WebSocket {
-		l.AddSocket(wire.WebSocket, messagePeriod, load.Socket{URL: app + "/ws", PodHeader: servedBy, CheckEcho: func(id string, echo []byte) error {
-			return checkEcho([]byte(id), echo)
-		}})
+		l.AddSocket(wire.WebSocket, messagePeriod, socket)
+	}
+	for range wanted.Redis {
+		client := &redisClient{address: wanted.Address}
+		defer client.close()
+		l.Add("HTTP", time.Second, func(ctx context.Context, _ string) (string, error) { return "redis", client.ping(ctx) })
 	}
 	l.AwaitFirst()
 	defer addStreams(l, app, wanted)()

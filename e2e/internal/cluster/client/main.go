@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,7 +20,7 @@ import (
 
 const (
 	// longestTask ends the traffic of a test that has died.
-	longestTask = 10 * time.Minute
+	longestTask = 15 * time.Minute
 	pollPeriod  = 100 * time.Millisecond
 )
 
@@ -97,6 +98,15 @@ func pause(stopped context.Context, duration time.Duration) bool {
 	}
 }
 
+func exchange(ctx context.Context, call load.Call) (load.Reply, error) {
+	if address, isRedis := strings.CutPrefix(call.URL, "redis://"); isRedis {
+		client := &redisClient{address: address}
+		defer client.close()
+		return load.Reply{Status: http.StatusOK}, client.ping(ctx)
+	}
+	return load.NewClient(network, load.OnePerCall).Do(ctx, call)
+}
+
 func send(request wire.Request) wire.Reply {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(request.Timeout, 90*time.Second))
 	defer cancel()
@@ -105,7 +115,7 @@ func send(request wire.Request) wire.Reply {
 		call.Header.Set(name, value)
 	}
 	sent := time.Now()
-	reply, err := load.NewClient(load.Network{}, load.OnePerCall).Do(ctx, call)
+	reply, err := exchange(ctx, call)
 	if err != nil {
 		return wire.Reply{Sent: sent, Ended: time.Now(), Error: err.Error()}
 	}

@@ -27,8 +27,8 @@ type Progress struct {
 
 // A Request is sent once, on a connection of its own.
 type Request struct {
-	Method  string `json:",omitempty"` // GET by default.
-	URL     string
+	Method  string            `json:",omitempty"` // GET by default.
+	URL     string            // With the scheme redis, the request is a PING.
 	Header  map[string]string `json:",omitempty"`
 	Body    string            `json:",omitempty"`
 	Timeout time.Duration     `json:",omitempty"` // 90 s by default.
@@ -58,6 +58,9 @@ type Load struct {
 	WebSocket int // Messages that are echoed; a client reconnects when its connection ends.
 	// These hold a stream, and open another when it ends.
 	Events, HTTP2Events, GRPCStream int
+	Redis                           int // A PING each second, on a kept connection.
+	// TLS has the clients use HTTPS. OwnClose makes OwnCloseCode the only orderly end of a WebSocket.
+	TLS, OwnClose bool
 }
 
 // A LoadResult holds counters for each kind of client.
@@ -68,6 +71,9 @@ type LoadResult struct {
 	// A message that crossed a Close is counted nowhere.
 	Ends map[string]Counters
 }
+
+// OwnCloseCode is one that only an app would send.
+const OwnCloseCode = 4000
 
 // The kinds of stream.
 const (

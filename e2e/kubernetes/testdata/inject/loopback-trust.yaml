@@ -49,7 +49,7 @@ spec:
       containers:
         - name: app
           image: NGINX_IMAGE
-          command: [/LOADER, --library-path, /, /nginx, -e, stderr, -c, /conf/nginx.conf]
+          command: [NGINX_COMMAND, -e, stderr, -c, /conf/nginx.conf]
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:
