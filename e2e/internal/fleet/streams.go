@@ -10,12 +10,15 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
+	"github.com/coder/websocket"
+
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse/load"
 )
 
 // AddWebSocket starts a client that sends a message each period, and connects again when its socket ends.
 func (l *Load) AddWebSocket(router *Router, period time.Duration) {
 	l.AddSocket("", period, load.Socket{
+		Orderly: []websocket.StatusCode{websocket.StatusGoingAway},
 		Network: load.Network{Dial: router.HTTP.Dial}, URL: "ws://service/socket", PodHeader: podHeader,
 		CheckEcho: func(id string, echo []byte) error {
 			_, err := podOf(string(echo), id)
