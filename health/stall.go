@@ -20,13 +20,17 @@ const (
 	noiseFloor = 30 * time.Millisecond
 	// Go and the JVM keep reading their cgroup's limits, which is well under this many bytes a second.
 	readNoise = 1024
+
+	wakeUpSize, mostWakeUps = 8, 4
 )
 
 // Activity is what the app's processes have done so far.
 type Activity struct {
 	CPU time.Duration
-	// Read counts the bytes read from files. Transferred counts those written, and those that its connections carried.
-	Read, Transferred uint64
+	// Read and Written count the bytes of those system calls, and Transferred those that its connections carried.
+	Read, Written, Transferred uint64
+	// Unanswered counts the bytes on connections on which it has sent nothing. They are not in Transferred.
+	Unanswered uint64
 }
 
 // idleness follows the app's activity after its stop signal.
@@ -34,6 +38,8 @@ type idleness struct {
 	// mark is the activity at the last sign of work, which was this long ago, less our pauses.
 	mark   *Activity
 	lasted time.Duration
+	// unanswered has that count from the last two measurements.
+	unanswered [2]uint64
 }
 
 // observe starts afresh if the activity is not known, since work that cannot be seen is not idleness.
@@ -42,10 +48,18 @@ func (i *idleness) observe(activity Activity, known bool, waited time.Duration) 
 		*i = idleness{}
 		return
 	}
+	// A runtime that is sent a probe may wake its own event loop, by writing 8 bytes to an eventfd.
+	probed := i.unanswered != [2]uint64{activity.Unanswered, activity.Unanswered}
+	if i.unanswered = [2]uint64{i.unanswered[1], activity.Unanswered}; i.mark != nil && probed {
+		if written := activity.Written - i.mark.Written; written%wakeUpSize == 0 && written <= mostWakeUps*wakeUpSize {
+			i.mark.Written = activity.Written
+		}
+	}
 	// A total falls when a process or a connection ends, which is work too; the unsigned difference is then huge.
-	if i.mark == nil || activity.Transferred != i.mark.Transferred || (activity.CPU-i.mark.CPU).Abs() > noiseFloor+i.lasted/noiseShare ||
+	if i.mark == nil || activity.Written != i.mark.Written || activity.Transferred != i.mark.Transferred ||
+		(activity.CPU-i.mark.CPU).Abs() > noiseFloor+i.lasted/noiseShare ||
 		float64(activity.Read-i.mark.Read) > readNoise*(1+i.lasted.Seconds()) {
-		*i = idleness{mark: &activity}
+		i.mark, i.lasted = &activity, 0
 	}
 }
 
@@ -62,14 +76,23 @@ func (i *idleness) stall(timeout time.Duration) *drain.Stall {
 // AwaitIdle follows an app that has had its stop signal, until it has done nothing for the timeout. It returns nil if ctx ends first.
 func AwaitIdle(ctx context.Context, timeout time.Duration, measure func() (Activity, bool)) *drain.Stall {
 	var i idleness
-	for waited := time.Duration(0); ; waited = pause.Wait(ctx, timeout/measurements, nil) {
+	period, last := timeout/measurements, time.Now()
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
 		activity, known := measure()
-		if i.observe(activity, known, waited); ctx.Err() != nil {
-			return nil
-		} else if stall := i.stall(timeout); stall != nil {
+		// A longer gap may have been a pause of the whole machine, in which the app could do nothing.
+		i.observe(activity, known, min(time.Since(last), 2*period))
+		if stall := i.stall(timeout); stall != nil && ctx.Err() == nil {
 			return stall
 		}
+		last = time.Now()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
 	}
+	return nil
 }
 
 func (m *Monitor) watchActivity(ctx context.Context) {

@@ -25,6 +25,13 @@ func TestAfterTheStopSignalOnlyAnIdleAppHasStalled(t *testing.T) {
 		"a byte every 2 s": {activity: func(d time.Duration) health.Activity {
 			return health.Activity{Transferred: uint64(d / (2 * time.Second))}
 		}},
+		"waking for each probe": {activity: func(d time.Duration) health.Activity {
+			probes := uint64(d / (2 * time.Second))
+			return health.Activity{Unanswered: 110 * probes, Written: 8 * probes}
+		}, stalls: true},
+		"a line of 8 bytes every 2 s": {activity: func(d time.Duration) health.Activity {
+			return health.Activity{Written: 8 * uint64(d/(2*time.Second))}
+		}},
 		"reading a file":     {activity: func(d time.Duration) health.Activity { return health.Activity{Read: uint64(d.Seconds() * 5000)} }},
 		"cannot be measured": {activity: func(time.Duration) health.Activity { return health.Activity{} }, hidden: true},
 	} {

@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
@@ -170,14 +172,20 @@ func (p *listener) pause(cause error) {
 	if r.shared.Draining() || p.captured != 0 {
 		idleFor = evictableInDrain
 	}
-	r.eachLink(func(l *link) {
-		// The app cannot time these out, since they have no connection to it.
-		if since := l.Protocol.Work().IdleSince; since != 0 && now-since >= idleFor {
-			l.Finish()
-		} else if l.Draining() {
-			l.tick()
-		}
-	})
+	// The app cannot time these out, since they have no connection to it.
+	idleSince := func(l *link) loop.Instant { return l.Protocol.Work().IdleSince }
+	idle := slices.DeleteFunc(slices.Clone(r.links), func(l *link) bool { return idleSince(l) == 0 || now-idleSince(l) < idleFor })
+	if p.captured != 0 {
+		// No more will come, so only those that wait need room.
+		slices.SortFunc(idle, func(a, b *link) int { return cmp.Compare(idleSince(a), idleSince(b)) })
+		idle = idle[:min(len(idle), p.backlog())]
+	}
+	for _, l := range idle {
+		l.guard((*link).Finish)
+	}
+	if r.shared.Draining() {
+		r.eachLink((*link).tick)
+	}
 }
 
 func (r *Relay) roomMade() {

@@ -116,13 +116,34 @@ func (b *memoryLimiter) countSoon() {
 
 func (*memoryLimiter) Ready(*loop.Socket, socket.Events) {}
 
-func (b *memoryLimiter) Due() {
+// allowed is the memory that the links' buffers may take.
+func (b *memoryLimiter) allowed() int {
 	r, limit := b.relay, b.relay.config.MemoryLimit
 	room := limit / 4 * 3
 	if r.config.AppSharesMemory {
 		room = limit / 2
 	}
-	allowed := max(room-ownMemory-len(r.links)*idleLinkMemory, limit/16)
+	return max(room-ownMemory-len(r.links)*idleLinkMemory, limit/16)
+}
+
+// couldRunOut says whether half of that would be gone if every request that is in flight, or about to be, stalled.
+func (b *memoryLimiter) couldRunOut() bool {
+	const stalledLinkMemory = 32 << 10
+	room := b.allowed() / 2 / stalledLinkMemory
+	if b.relay.config.MemoryLimit == 0 || len(b.relay.links) <= room {
+		return false
+	}
+	for _, l := range b.relay.links {
+		if l.Now-l.Accepted < busyWithin || l.Protocol.Work().Requests > 0 {
+			room--
+		}
+	}
+	return room < 0
+}
+
+func (b *memoryLimiter) Due() {
+	r, limit := b.relay, b.relay.config.MemoryLimit
+	allowed := b.allowed()
 	total, growing := b.count()
 	if b.tight = total > allowed/8; growing || total > allowed {
 		b.countSoon()

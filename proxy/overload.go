@@ -106,8 +106,15 @@ func (g *governor) Due() {
 
 // checkConnections keeps a quarter of the room for the connections that the kernel has queued already.
 func (g *governor) checkConnections() {
-	if g != nil && len(g.relay.links) >= g.relay.maxLinks-g.relay.maxLinks/4 {
+	if g == nil {
+		return
+	}
+	// A burst is accepted before its answers fill any buffer, so the memory that it may need is judged beforehand.
+	const memoryCheckEvery = 32
+	if r := g.relay; len(r.links) >= r.maxLinks-r.maxLinks/4 {
 		g.overload(shortOfConnections)
+	} else if r.shared.Ledger.Connections%memoryCheckEvery == 0 && r.limiter.couldRunOut() {
+		g.overload(shortOfMemory)
 	}
 }
 
@@ -153,7 +160,7 @@ func (g *governor) overload(of shortage) {
 func (g *governor) shed() {
 	ask := false
 	for _, l := range g.relay.links {
-		if l.Leaving || l.Now-l.Heard > busyWithin {
+		if l.Leaving || l.MustStay || l.Now-l.Heard > busyWithin {
 			continue
 		}
 		if ask = !ask; ask {

@@ -16,8 +16,9 @@ const (
 	stallAfter = 20 * time.Millisecond
 	// A window is bad if this much of it went in stalls, as under a CPU limit, or this much in work, since the loop has one thread.
 	mostStalled, mostBusy = 0.25, 0.9
-	// A relay that does less work than this in a window holds nothing back, however slow its node is.
-	leastBusy = time.Millisecond
+	// A relay that does less work than lightWork in a window is waiting its turn on a busy node, as its app is, and stepping
+	// aside would only cost it its clients. It does so only if it is all but stopped, and never with less work than leastWork.
+	lightWork, leastWork, allButStopped = 10 * time.Millisecond, time.Millisecond, 0.8
 )
 
 // cpuMeter finds out whether the loop gets the CPU that it needs. It has no timer, so an idle relay pays nothing for it.
@@ -50,8 +51,8 @@ func (m *cpuMeter) note(now time.Time, hadEvents bool, cpuUsed func() time.Durat
 		return false
 	}
 	used := cpuUsed()
-	busy := used - m.used
-	bad := busy > leastBusy && m.stalled.Seconds() > mostStalled*length.Seconds() || busy.Seconds() > mostBusy*length.Seconds()
+	busy, stalledShare := used-m.used, m.stalled.Seconds()/length.Seconds()
+	bad := busy > lightWork && stalledShare > mostStalled || busy > leastWork && stalledShare > allButStopped || busy.Seconds() > mostBusy*length.Seconds()
 	short = bad && m.wasBad
 	m.began, m.used, m.stalled, m.wasBad = now, used, 0, bad
 	return short

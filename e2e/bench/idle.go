@@ -22,9 +22,13 @@ const probePeriod = 10 * time.Second
 
 // idler is a sidecar with both probes and no traffic, beside an app of its own.
 type idler struct {
-	name, admin string
+	name string
 	*server
+	// probes are those of one period. Idlers that run side by side have as many.
+	probes []probe
 }
+
+type probe struct{ address, path string }
 
 // measureIdle prints a table of its own. Its sidecars run side by side, and each round is one period of their probes.
 func measureIdle(ctx context.Context, out io.Writer, field []contender, rounds int) error {
@@ -81,7 +85,7 @@ func startIdler(ctx context.Context, c contender, form, app string) (idler, erro
 	if err == nil {
 		err = get(addresses[0], "/metrics")
 	}
-	return idler{c.name + ", " + form, addresses[0], started}, err
+	return idler{c.name + ", " + form, started, []probe{{addresses[0], "/livez"}, {addresses[0], "/readyz"}}}, err
 }
 
 // idlePeriod plays the kubelet for one period.
@@ -92,12 +96,13 @@ func idlePeriod(idlers []idler) ([][]figure, error) {
 		used, err := each.usage()
 		before[i], errs = used, append(errs, err)
 	}
-	for _, path := range []string{"/livez", "/readyz"} {
-		time.Sleep(probePeriod / 4)
+	gap := probePeriod / time.Duration(len(idlers[0].probes))
+	for i := range idlers[0].probes {
+		time.Sleep(gap / 2)
 		for _, each := range idlers {
-			errs = append(errs, get(each.admin, path))
+			errs = append(errs, get(each.probes[i].address, each.probes[i].path))
 		}
-		time.Sleep(probePeriod / 4)
+		time.Sleep(gap / 2)
 	}
 	figures := make([][]figure, len(idlers))
 	for i, each := range idlers {

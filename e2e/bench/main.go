@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command bench compares shutdownproxy with HAProxy, nginx, Go's ReverseProxy and no proxy, on loopback.
-// docs/performance.md describes the method.
+// docs/results.md describes the method.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
 	"regexp"
@@ -16,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/testnet"
 )
 
 // The proxy has one core to itself; the load and the backend share the other.
@@ -24,6 +27,12 @@ const loadCore, proxyCore, anyCore = 0, 1, -1
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == reverseProxyCommand {
 		serveReverseProxy(os.Args[2:])
+	}
+	// Capture needs a pod's network, which only root can make.
+	if os.Getuid() == 0 {
+		if err := testnet.Isolate(); err != nil {
+			log.Fatal(err)
+		}
 	}
 	binaries := flag.String("shutdownproxy", "bin/shutdownproxy", "the binary; several, with commas, are compared")
 	rounds := flag.Int("rounds", 5, "rounds, in each of which every contender runs once")
@@ -62,6 +71,11 @@ func run(ctx context.Context, binaries []string, rounds int, duration time.Durat
 	// This comes first because the rest fill the kernel's table with closed connections, which a watch's poll has to pass over.
 	if wantedWork.MatchString("idle") {
 		if err := measureIdle(ctx, os.Stdout, field, rounds); err != nil {
+			return err
+		}
+	}
+	if wantedWork.MatchString("capture") && os.Getuid() == 0 {
+		if err := b.measureCapture(ctx, os.Stdout, binaries[0], rounds); err != nil {
 			return err
 		}
 	}

@@ -101,3 +101,15 @@ func TestProbesReachTheAppInADrainAndTheSidecarIsReadyWithoutAnApp(t *testing.T)
 	assert.Equal(t, "the app", body)
 	assert.Equal(t, 1, count(sidecar, accepted))
 }
+
+func TestBytesThatOnlyBeginLikeARequestAreNotKeptFromTheApp(t *testing.T) {
+	p := newPod(t)
+	p.serve(fmt.Sprint(":", appPort), func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
+	p.startSidecar()
+	for _, said := range []string{"get /a\x00", "CONNECT bob;"} {
+		conn, echo := dial(t, p.address(ipv4, appPort)), make([]byte, len(said))
+		fmt.Fprint(conn, said)
+		_, err := io.ReadFull(conn, echo)
+		require.NoError(t, err, said)
+	}
+}

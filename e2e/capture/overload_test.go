@@ -3,6 +3,7 @@ package capture_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -110,7 +111,10 @@ func assertThroughputReturns(t *testing.T, pod *fleet.Pod, clients int, request 
 	stop()
 	assert.True(t, back, "throughput is back to 90% within 10 s")
 	require.NoError(t, workers.Wait())
-	grpc.Audit(pod).AssertLossless(t)
+	// The other clients' calls all have one id, so only failures can be told.
+	audit := grpc.Audit(pod)
+	assert.Positive(t, audit.Succeeded)
+	assert.Zero(t, audit.Failed, audit.Causes)
 }
 
 func assertOverloadIsTold(t *testing.T, pod *fleet.Pod, shortage string) {
@@ -143,6 +147,25 @@ func TestARelayThatIsShortOfDescriptorsStepsAsideAndComesBack(t *testing.T) {
 	require.NoError(t, (&client{address: pod.HTTP}).do(closingCall))
 	assert.Equal(t, before+1, count(pod.Proxy, accepted))
 	assertOverloadIsTold(t, pod, "connections")
+}
+
+func TestAnOverloadAsksNoClientThatPipelinesToLeave(t *testing.T) {
+	pod := startPod(t, fleet.Sidecar, local.Config{Launcher: []string{"prlimit", "--nofile=80"}})
+	// There is room for 8, so the sixth overloads the relay. It has sent nothing by then.
+	clients := make([]client, 5)
+	for round := range 20 {
+		if round == 1 {
+			dial(t, pod.HTTP)
+		}
+		for i := range clients {
+			c := &clients[i]
+			c.address = pod.HTTP
+			require.NoError(t, errors.Join(c.send(call+call), c.receive(), c.receive()))
+			require.NotNil(t, c.conn, "it was asked to leave")
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	assert.Equal(t, 1, count(pod.Proxy, "overloaded"))
 }
 
 func TestARelayThatIsShortOfMemoryStepsAsideAndBreaksNoTransfer(t *testing.T) {

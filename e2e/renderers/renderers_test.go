@@ -47,9 +47,8 @@ func TestHelmAndKustomizeInjectAChartsServerAndNothingElse(t *testing.T) {
 		command = "SHUTDOWNPROXY_HOOK_TOKEN=kept " + command
 		stdout, stderr, err = user.Try(folder, command)
 		require.NoError(t, err, stderr)
-		assert.Contains(t, stderr, "gets a watch, since this Service finds port 80")
 		assert.Equal(t, 1, strings.Count(stdout, "shutdownproxy/restore"), stdout)
-		for _, flag := range []string{"--watch=80\n", "--min-wait=5s\n", "--hook-token=kept\n", "image: IMAGE\n"} {
+		for _, flag := range []string{"--capture=80\n", "--min-wait=5s\n", "--hook-token=kept\n", "image: IMAGE\n"} {
 			assert.Contains(t, stdout, flag)
 		}
 		assert.Equal(t, stdout, user.Must(folder, command), "the same input gives the same output")

@@ -62,12 +62,13 @@ func TestEveryPortIsCapturedUnlessItIsKnownToBeOpaque(t *testing.T) {
 		crowded("{name: https, port: 443, targetPort: http}", "a"+servesHTTP):                                               "--capture=8080",
 		crowded("{port: 7000}", "a"+port("containerPort: 9761")):                                                            "--watch=7000,9761",
 		web(t, "shop/web:1.4", "docker.io/bitnami/redis:8", "path: /healthz", "scheme: HTTPS", "- name: http", "- name: db", "targetPort: http", "targetPort: db", "port: http", "port: db"): "--watch=8080",
-		web(t, podField, inPod("hostNetwork: true")):                                                         "--watch=8080",
-		web(t, podLabels, annotated("linkerd.io/inject: enabled")):                                           "--watch=8080",
-		web(t) + "---\n{kind: Namespace, metadata: {name: a, labels: {istio.io/dataplane-mode: ambient}}}\n": "--watch=8080",
+		web(t, podField, inPod("hostNetwork: true")): "--watch=8080",
+		web(t, podField, inPod("initContainers: [{name: firewall, image: f, securityContext: {capabilities: {add: [NET_ADMIN]}}}]")): "--watch=8080",
+		web(t, podLabels, annotated("linkerd.io/inject: enabled")):                                                                   "--watch=8080",
+		web(t) + "---\n{kind: Namespace, metadata: {name: a, labels: {istio.io/dataplane-mode: ambient}}}\n":                         "--watch=8080",
 	} {
 		got, _ := inject(t, text, options{})
-		assert.Equal(t, want, strings.Join(regexp.MustCompile(`--(capture|watch)=[\d,]+`).FindAllString(got, -1), " "), text)
+		assert.Equal(t, want, strings.Join(regexp.MustCompile(`--(capture|watch)=\d+(,\d+)*`).FindAllString(got, -1), " "), text)
 	}
 }
 

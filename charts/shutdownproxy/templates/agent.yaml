@@ -14,9 +14,7 @@ spec:
       labels: {app.kubernetes.io/name: {{ $name }}, app: {{ $name }}}
     spec:
       serviceAccountName: {{ $name }}
-      # The first shows it the pods' processes. The second tells it which network is the node's, so that it can leave that alone.
       hostPID: true
-      hostNetwork: true
       terminationGracePeriodSeconds: 5
       imagePullSecrets: {{ toJson .Values.controller.imagePullSecrets }}
       priorityClassName: {{ $agent.priorityClassName | default "" | quote }}

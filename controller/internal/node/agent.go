@@ -1,7 +1,7 @@
 // Package node is the node agent. For each injected pod on its node, it installs the capture rules and kills a deadlocked app.
 //
 // It is the only part with privileges, so it trusts little. It finds a pod's processes by the container IDs that the kubelet
-// reports, takes ports from the pod's spec, and takes from the pod itself only the name of one of that pod's containers.
+// reports, takes ports from the pod's spec, and takes from the pod itself only the word that one of that pod's containers is being restarted.
 package node
 
 import (
@@ -27,6 +27,7 @@ func Run(ctx context.Context, pods cache.ListerWatcher) error {
 	if err != nil {
 		return err
 	}
+	slog.Info("the node agent is running")
 	newAgent(own).run(ctx, pods)
 	return nil
 }

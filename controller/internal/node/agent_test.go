@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"net/http"
@@ -38,7 +39,7 @@ func TestMain(m *testing.M) {
 	if err := testnet.Isolate(); err != nil {
 		log.Fatal(err)
 	}
-	stallTimeout = 300 * time.Millisecond
+	stallTimeout = time.Second
 	m.Run()
 }
 
@@ -107,7 +108,7 @@ func (c *testContainer) hasEnded() bool {
 }
 
 func (c *testContainer) status(name string) corev1.ContainerStatus {
-	return corev1.ContainerStatus{Name: name, ContainerID: "containerd://" + c.id, Started: new(true), State: corev1.ContainerState{Running: new(corev1.ContainerStateRunning)}}
+	return corev1.ContainerStatus{Name: name, ContainerID: "containerd://" + c.id, Started: new(true), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Unix(1, 0)}}}
 }
 
 // testPod is an injected pod. The test answers on its admin port, and so can say anything.
@@ -141,7 +142,7 @@ func newPod(t *testing.T) *testPod {
 		for http.NewResponseController(w).Flush() == nil {
 			select {
 			case line := <-p.says:
-				fmt.Fprintln(w, line)
+				fmt.Fprintln(w, line, time.Now().Unix())
 			case <-r.Context().Done():
 				return
 			}
@@ -237,6 +238,9 @@ func TestAgent_KillsNoAppThatWorksOrWasStoppedForAnotherReason(t *testing.T) {
 	p.addApp(t, "unprobed", idle...).LivenessProbe = nil
 	p.addApp(t, "starting", idle...)
 	p.Status.ContainerStatuses[3].Started = new(false)
+	p.addApp(t, "replaced", idle...)
+	p.Status.ContainerStatuses[4].State.Running.StartedAt = metav1.NewTime(time.Now().Add(time.Minute))
+	p.addApp(t, "past-its-grace", idle...).LivenessProbe.TerminationGracePeriodSeconds = new(int64(0))
 	deleted.DeletionTimestamp = new(metav1.Now())
 	pods.Add(p.DeepCopy())
 	pods.Add(deleted.DeepCopy())
@@ -253,6 +257,33 @@ func TestAgent_KillsNoAppThatWorksOrWasStoppedForAnotherReason(t *testing.T) {
 		assert.False(t, c.hasEnded(), name)
 	}
 	assert.False(t, deleted.apps["app"].hasEnded())
+}
+
+// The server answers with send, which the kernel's counts for a process leave out, and each connection lasts only a moment.
+func TestAgent_KillsNoAppThatStillAnswers(t *testing.T) {
+	if _, err := exec.LookPath("python3"); err != nil {
+		t.Skip("needs python3")
+	}
+	pods, p := startAgent(t), newPod(t)
+	p.addApp(t, "server", "python3", "-c", "import socket\ns = socket.create_server(('', 3000))\nwhile True: s.accept()[0].send(b'hello')")
+	ask := func() bool {
+		return p.network.Do(func() error {
+			conn, err := net.Dial("tcp", "127.0.0.1:3000")
+			if err == nil {
+				defer conn.Close()
+				_, err = io.ReadAll(conn)
+			}
+			return err
+		}) == nil
+	}
+	require.Eventually(t, ask, timeout, poll)
+	pods.Add(p.DeepCopy())
+	p.says <- "server"
+	for range 60 {
+		require.True(t, ask())
+		time.Sleep(stallTimeout / 20)
+	}
+	require.Eventually(t, p.apps["server"].hasEnded, timeout, poll, "it is killed once it is idle")
 }
 
 func TestAgent_FollowsAPodIntoItsNextNetwork(t *testing.T) {

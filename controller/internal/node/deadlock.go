@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,17 +36,17 @@ func (t *tenant) killDeadlocks(ctx context.Context, network *network, admin int)
 	defer judging.Wait()
 	var judged sync.Map
 	for ; ctx.Err() == nil; sleep(ctx, redialPause) {
-		err := followRestarts(ctx, network, admin, func(name string) {
-			id := t.killableID(name)
-			if id == "" {
+		err := followRestarts(ctx, network, admin, func(name string, hookCalled int64) {
+			c, killable := t.signalled(name, hookCalled)
+			if !killable {
 				return
 			}
-			if _, already := judged.LoadOrStore(id, true); already {
+			if _, already := judged.LoadOrStore(c.id, true); already {
 				return
 			}
 			judging.Go(func() {
-				defer judged.Delete(id)
-				t.killIfStalled(ctx, network, name, supervise.NodeContainer(id))
+				defer judged.Delete(c.id)
+				t.killIfStalled(ctx, network, name, c)
 			})
 		})
 		if errors.Is(err, errNoRestarts) {
@@ -53,8 +55,8 @@ func (t *tenant) killDeadlocks(ctx context.Context, network *network, admin int)
 	}
 }
 
-// followRestarts passes on each name that the sidecar sends, until the connection ends. An idle pod sends nothing, so it costs nothing.
-func followRestarts(ctx context.Context, network *network, admin int, restarting func(container string)) error {
+// followRestarts passes on each line that the sidecar sends, until the connection ends. An idle pod sends nothing, so it costs nothing.
+func followRestarts(ctx context.Context, network *network, admin int, restarting func(container string, hookCalled int64)) error {
 	var conn net.Conn
 	if err := network.enter(func() (err error) {
 		conn, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp4", fmt.Sprint("127.0.0.1:", admin))
@@ -77,19 +79,20 @@ func followRestarts(ctx context.Context, network *network, admin int, restarting
 	}
 	lines := bufio.NewScanner(response.Body)
 	for lines.Scan() {
-		restarting(lines.Text())
+		name, number, _ := strings.Cut(lines.Text(), " ")
+		hookCalled, _ := strconv.ParseInt(number, 10, 64) // No container began before 0.
+		restarting(name, hookCalled)
 	}
 	return lines.Err()
 }
 
-// killableID is empty for a container that the kubelet may be stopping for another reason than liveness.
-func (t *tenant) killableID(name string) string {
+// signalled returns the run whose hook was called. It is false if that has been replaced since, as when the kubelet
+// stopped waiting for the hook, and if the kubelet may have another reason than liveness to stop it.
+func (t *tenant) signalled(name string, hookCalled int64) (container, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.latest.DeletionTimestamp != nil {
-		return ""
-	}
-	return t.latest.killable[name].id
+	c, killable := t.latest.killable[name]
+	return c, killable && c.began < hookCalled && t.latest.DeletionTimestamp == nil
 }
 
 // runsUnchanged is false once a run has ended, and if the kubelet is stopping it for a new image or size.
@@ -100,16 +103,20 @@ func (t *tenant) runsUnchanged(name, id string) bool {
 	return c.id == id && c == t.startedAs[name]
 }
 
-func (t *tenant) killIfStalled(ctx context.Context, network *network, name string, c supervise.NodeContainer) {
-	ctx, ended := context.WithCancel(ctx)
+func (t *tenant) killIfStalled(ctx context.Context, network *network, name string, run container) {
+	// A container that outlives its grace period was never signalled.
+	ctx, ended := context.WithTimeout(ctx, run.grace)
 	defer ended()
+	c := supervise.NodeContainer(run.id)
+	measure, done := c.Meter()
+	defer done()
 	stall := health.AwaitIdle(ctx, stallTimeout, func() (activity health.Activity, known bool) {
 		// An error leaves the activity unknown, which is never taken for idleness.
 		_ = network.enter(func() error {
-			activity, known = c.Activity()
+			activity, known = measure()
 			return nil
 		})
-		if !t.runsUnchanged(name, string(c)) {
+		if !t.runsUnchanged(name, run.id) {
 			ended()
 		}
 		return activity, known

@@ -1,9 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +31,10 @@ type container struct {
 	id string
 	// spec is the part of its spec whose change restarts it.
 	spec string
+	// began is when it started, in Unix time.
+	began int64
+	// grace is how long the kubelet gives it after failing liveness.
+	grace time.Duration
 }
 
 // The kubelet writes a container's ID, and a pod's author cannot.
@@ -57,21 +63,22 @@ func describe(p *corev1.Pod) *pod {
 		modelled, _ := w.Container(c.Name)
 		_, held, _ := modelled.Hold()
 		// Until a container has started, it is its startup probe that restarts it.
-		if id, started := running(p, c.Name); id != "" && started && held && c.LivenessProbe != nil && program.Admin != 0 {
+		if id, status := running(p, c.Name); id != "" && status.Started != nil && *status.Started && held && c.LivenessProbe != nil {
+			grace := cmp.Or(c.LivenessProbe.TerminationGracePeriodSeconds, p.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
 			spec, _ := json.Marshal([]any{c.Image, c.Resources})
-			described.killable[c.Name] = container{id, string(spec)}
+			described.killable[c.Name] = container{id, string(spec), status.State.Running.StartedAt.Unix(), time.Duration(*grace) * time.Second}
 		}
 	}
 	described.proxy, _ = running(p, program.Container.Name())
 	return described
 }
 
-// running returns the ID of a container that runs, and whether it has passed its startup probe.
-func running(p *corev1.Pod, name string) (id string, started bool) {
+// running returns the ID of a container that runs, and its status.
+func running(p *corev1.Pod, name string) (id string, _ corev1.ContainerStatus) {
 	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
 		if match := containerID.FindStringSubmatch(status.ContainerID); status.Name == name && status.State.Running != nil && match != nil {
-			return match[1], status.Started != nil && *status.Started
+			return match[1], status
 		}
 	}
-	return "", false
+	return "", corev1.ContainerStatus{}
 }

@@ -110,6 +110,8 @@ func (r *Release) AwaitServing() {
 	r.t.Helper()
 	Label(r.Namespace, "enabled")
 	r.Kubectl("rollout", "status", "deployment", Controller, "--timeout=2m")
+	// A replica that is leaving still answers for a moment.
+	r.AwaitPods("leaving", Controller, 0, func(p cluster.Pod) bool { return !p.Gone && p.Metadata.DeletionTimestamp != nil })
 	if r.Kubectl("get", "daemonsets", "-o", "name") != "" {
 		r.Kubectl("rollout", "status", "daemonset", Agent, "--timeout=2m")
 	} else {

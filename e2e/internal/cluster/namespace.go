@@ -51,6 +51,11 @@ metadata: {name: default}
 	return n
 }
 
+// For returns the namespace for a subtest, which may run kubectl in it and follow logs.
+func (n *Namespace) For(t testing.TB) *Namespace {
+	return &Namespace{Name: n.Name, t: t, cluster: n.cluster}
+}
+
 func (n *Namespace) remove() {
 	if n.t.Failed() {
 		n.explain()

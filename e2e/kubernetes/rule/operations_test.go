@@ -110,32 +110,25 @@ func TestOperatingTheChartLosesNothing(t *testing.T) {
 
 func TestEveryFreshPodIsCapturedBeforeItIsReady(t *testing.T) {
 	tier.FullOnly(t)
-	chart.Install(t)
+	release := chart.Install(t)
+	agent := release.AwaitReady(chart.Agent, 1)[0].Name()
 	const lanes, appliesInEach = 5, 10
 	for lane := range lanes {
 		t.Run(strconv.Itoa(lane), func(t *testing.T) {
 			t.Parallel()
 			r := newTrial(t, withLabel)
+			log := release.For(t).Follow(agent, "agent")
 			for i := range appliesInEach {
 				// The manifest has its Deployment before its Service.
 				name := fmt.Sprint("web", i)
 				r.Apply(strings.ReplaceAll(sampleApp(t).alone().manifest(t), ": web}", ": "+name+"}"))
 				pod := r.AwaitReady(name, 1)[0]
 				ready := r.FirstSeen("ready", pod.Name(), cluster.Pod.Ready).SeenAt
-				assert.True(t, r.rulesInstalledAt(pod).Before(ready), pod.Name())
+				assert.Positive(t, ready.Sub(log.AwaitText(`rules","namespace":"`+r.Name+`","pod":"`+pod.Name()).Time), pod.Name())
 				r.Kubectl("delete", "deployment", name, "--wait=false")
 			}
 		})
 	}
-}
-
-func (r *trial) rulesInstalledAt(pod cluster.Pod) time.Time {
-	r.t.Helper()
-	// The sidecar logs this when it first finds the rules, which is no sooner than they came.
-	text, _ := r.Follow(pod.Name(), "shutdownproxy").Await("capturing").Fields["ts"].(string)
-	at, err := time.Parse(time.RFC3339Nano, text)
-	require.NoError(r.t, err)
-	return at
 }
 
 // BenchmarkAgent measures the agent for a minute, on a node with 110 injected pods.

@@ -139,6 +139,8 @@ func (p *planner) planPorts() error {
 	// The rules would be the node's under hostNetwork, and a mesh has rules of its own.
 	_, meshed := p.w.Mesh()
 	mayCapture := !p.relays() && p.options.Drain != DrainWatch && !meshed && !p.w.Spec.Get("hostNetwork").True() && !used[layout.SwitchPort]
+	// A firewall inside the pod would see the relay's port in place of the app's, and might refuse it.
+	mayCapture = mayCapture && !slices.ContainsFunc(slices.Concat(p.w.Spec.Get("initContainers").Items(), p.w.Spec.Get("containers").Items()), mayChangeNetwork)
 	// An ordinary sidecar can be stopped before an app that is not held, and would take the app's connections with it.
 	mayCapture = mayCapture && (p.plan.Form != FormSidecar || p.plan.Unheld == "")
 	for _, port := range covered {
@@ -151,6 +153,13 @@ func (p *planner) planPorts() error {
 	p.writePortFlags()
 	p.planRules()
 	return nil
+}
+
+func mayChangeNetwork(container *yamldoc.Value) bool {
+	security := container.Get("securityContext")
+	return security.Get("privileged").True() || slices.ContainsFunc(manifest.Texts(security.Get("capabilities", "add")), func(name string) bool {
+		return strings.HasSuffix(strings.ToUpper(name), "NET_ADMIN") || strings.EqualFold(name, "ALL")
+	})
 }
 
 func (p *planner) writePortFlags() {

@@ -34,9 +34,9 @@ type Holds struct {
 
 // announcement is a link in the chain that each listener follows. Its fields are set before made is closed.
 type announcement struct {
-	made      chan struct{}
-	container string
-	next      *announcement
+	made chan struct{}
+	line string
+	next *announcement
 }
 
 // NewHolds returns a Holds that has seen no hook.
@@ -86,12 +86,12 @@ func (h *Holds) noteRestart(container string) {
 }
 
 // announce tells the listeners that the kubelet is about to signal a container that restarts alone.
-func (h *Holds) announce(container string) {
+func (h *Holds) announce(line string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	a := h.next
 	h.next = &announcement{made: make(chan struct{})}
-	a.container, a.next = container, h.next
+	a.line, a.next = line, h.next
 	close(a.made)
 }
 

@@ -56,22 +56,23 @@ func (h Hooks) holdHook(r *http.Request, log *zap.Logger) <-chan struct{} {
 	if err != nil {
 		log.Error("part of a preStop hook is ignored: "+err.Error(), zap.String("hook", r.Pattern))
 	}
-	released, life, signalFollows := make(chan struct{}), connectionOf(r).life, isFromKubelet(r)
+	released, life, called := make(chan struct{}), connectionOf(r).life, time.Now()
 	go func() {
 		defer close(released)
 		if !h.Holds.hold(life, hold, h.Terminate) {
 			return
 		}
 		log.Info("a container is restarting alone, so there is no drain", zap.String("container", hold.Container))
-		// No stop signal follows a hook that is called by hand.
-		if signalFollows {
-			h.Holds.announce(hold.Container)
+		// No stop signal follows a hook that is called by hand, or whose caller has gone.
+		if isFromKubelet(r) && r.Context().Err() == nil {
+			h.Holds.announce(fmt.Sprint(printable.Line(hold.Container), " ", called.Unix()))
 		}
 	}()
 	return released
 }
 
-// announceRestarts sends a line with the name of each container that the kubelet restarts alone, until the pod goes.
+// announceRestarts sends a line for each container that the kubelet restarts alone, until the pod goes.
+// It has the name of the container, and the Unix time at which its hook was called.
 func (h Hooks) announceRestarts(w http.ResponseWriter, r *http.Request) {
 	if h.Terminate == nil {
 		http.NotFound(w, r)
@@ -82,7 +83,7 @@ func (h Hooks) announceRestarts(w http.ResponseWriter, r *http.Request) {
 	for a := h.Holds.nextAnnouncement(); control.Flush() == nil; a = a.next {
 		select {
 		case <-a.made:
-			_, _ = fmt.Fprintln(w, printable.Line(a.container))
+			_, _ = fmt.Fprintln(w, a.line)
 		case <-h.Holds.podIsGoing:
 			return
 		case <-r.Context().Done():

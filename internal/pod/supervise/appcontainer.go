@@ -51,6 +51,7 @@ type AppContainerConfig struct {
 
 // AppContainer is an app in another container of the pod. It is a [drain.App].
 type AppContainer struct {
+	meter  activityMeter
 	config AppContainerConfig
 	dialer localaddr.Dialer
 	// asked is signalled by State. A serving app is polled only as often as State is called.
@@ -69,10 +70,7 @@ type AppContainer struct {
 
 // NewAppContainer polls the app once, and logs what it will not be able to do.
 func NewAppContainer(ctx context.Context, config AppContainerConfig) *AppContainer {
-	switch {
-	case config.Name == "":
-		config.Log.Info("this sidecar drains but cannot kill a stalled app; for that, set --app-container and the pod's shareProcessNamespace")
-	case os.Getpid() == 1:
+	if config.Name != "" && os.Getpid() == 1 {
 		config.Log.Warn("--app-container needs shareProcessNamespace: true in the pod; this sidecar drains but cannot kill a stalled app")
 		config.Name = ""
 	}

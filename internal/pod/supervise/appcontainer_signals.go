@@ -45,5 +45,5 @@ func (a *AppContainer) Activity() (health.Activity, bool) {
 	if !a.withCurrent(func(c *container) { current = c }) {
 		return health.Activity{}, false
 	}
-	return activityOf(current.processes())
+	return a.meter.measure(current.processes())
 }

@@ -32,6 +32,7 @@ func (s Signals) stop() syscall.Signal { return cmp.Or(s.Stop, syscall.SIGTERM) 
 // Child is an app that this process has started. It reaps every child and orphan of the process, so
 // there can be only one, and nothing else may wait for a child.
 type Child struct {
+	meter    activityMeter
 	pid      int
 	log      *zap.Logger
 	terminal *terminal
@@ -229,7 +230,7 @@ func (c *Child) Kill() {
 // Activity measures the app's processes.
 func (c *Child) Activity() (health.Activity, bool) {
 	processes, _ := descendants()
-	return activityOf(processes)
+	return c.meter.measure(processes)
 }
 
 // Close ends whatever is left of the app, as the end of its container would, and returns its exit code.

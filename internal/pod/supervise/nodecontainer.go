@@ -55,8 +55,11 @@ func (c NodeContainer) OpenNetwork() (*os.File, error) {
 	return file, err
 }
 
-// Activity measures the container's processes. The caller's thread has to be in the container's network.
-func (c NodeContainer) Activity() (health.Activity, bool) { return activityOf(c.processes()) }
+// Meter returns a function that measures the container's processes, on a thread that is in its network, and one to call afterwards.
+func (c NodeContainer) Meter() (measure func() (health.Activity, bool), done func()) {
+	var meter activityMeter
+	return func() (health.Activity, bool) { return meter.measure(c.processes()) }, meter.close
+}
 
 // Kill sends SIGKILL to each of the container's processes.
 func (c NodeContainer) Kill() { signalEach(c.processes(), syscall.SIGKILL) }

@@ -137,7 +137,9 @@ func (l *lastReaders) due(processes []process, sig syscall.Signal) bool {
 		l.began, l.active = now, now
 	}
 	fragile := slices.DeleteFunc(slices.Clone(processes), func(p process) bool { return inSignalMask(p.PID, "SigCgt", sig) })
-	activity, _ := activityOf(fragile)
+	var meter activityMeter
+	defer meter.close()
+	activity, _ := meter.measure(fragile)
 	if activity != l.activity || slices.ContainsFunc(fragile, blockedOnOutput) {
 		l.activity, l.active = activity, now
 	}

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-
-	"github.com/shutdownproxy/shutdownproxy/health"
 )
 
 // clockTick is USER_HZ, the same on every Linux architecture that Go supports.
@@ -100,35 +98,6 @@ func descendantsOf(pid int, all []process) []process {
 		delete(children, found[i].PID)
 	}
 	return found
-}
-
-// activityOf returns false if any of the processes' I/O is hidden: work that cannot be seen is not idleness.
-func activityOf(processes []process) (health.Activity, bool) {
-	var total health.Activity
-	sockets := map[uint32]bool{}
-	for _, p := range processes {
-		io, ioErr := p.IO()
-		files, filesErr := p.FileDescriptorTargets()
-		if ioErr != nil || filesErr != nil {
-			return total, false
-		}
-		total.Read += io.RChar
-		total.Transferred += io.WChar
-		total.CPU += time.Duration(int(p.stat.UTime+p.stat.STime)+p.stat.CUTime+p.stat.CSTime) * clockTick
-		for _, file := range files {
-			if number, isSocket := strings.CutPrefix(file, "socket:["); isSocket {
-				inode, _ := strconv.ParseUint(strings.TrimSuffix(number, "]"), 10, 32)
-				sockets[uint32(inode)] = true
-			}
-		}
-	}
-	if len(sockets) == 0 {
-		return total, len(processes) > 0
-	}
-	// The kernel's counts for a process leave out send and recv, which Python and most C clients use.
-	carried, err := tcpBytes(sockets)
-	total.Transferred += carried
-	return total, err == nil
 }
 
 // reactsTo says whether a signal has any effect on a process. If that cannot be read, it is taken to.

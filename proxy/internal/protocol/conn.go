@@ -137,6 +137,8 @@ type Conn struct {
 	used bool
 	// Leaving asks this one client to reconnect, as a drain asks them all.
 	Leaving bool
+	// MustStay means that leaving could cost the client a request, since it pipelines or has authenticated this connection.
+	MustStay bool
 }
 
 // Start begins with a client that has just been accepted.
@@ -202,7 +204,7 @@ func (c *Conn) Reached(at loop.Instant) bool {
 
 // retiring says whether the client is to be told to go. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) retiring() bool {
-	return c.Leaving || c.Finishing() || c.OutOfRoom() || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
+	return c.Leaving || c.Finishing() || c.OutOfRoom() && !(c.Options.Transparent && c.MustStay) || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
 }
 
 // streamsDue says whether the streams are to end now. If that is only a matter of time, it asks for a tick then.

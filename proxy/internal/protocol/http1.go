@@ -172,10 +172,11 @@ func (h *http1) forward(head *h1.Head, raw []byte, isProbe, toHEAD bool) {
 	if h.queued++; h.first == nil {
 		h.first = q
 	} else {
-		h.last.Next = q
+		h.last.Next, h.MustStay = q, true
 	}
 	h.last = q
 	h.requestBody, h.clientCloses, h.bound = head.Body, head.Closes, h.bound || head.BindsConnection
+	h.MustStay = h.MustStay || h.bound
 
 	h.link.NeedApp(isProbe)
 	if h.Options.ForwardedFor {

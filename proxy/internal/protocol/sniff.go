@@ -15,6 +15,8 @@ const (
 	sniffTimeout = time.Second
 	// Under capture the app must not be kept waiting for that long. This is for a request that was written in pieces.
 	transparentSniffTimeout = 20 * time.Millisecond
+	// The start of a request line gets longer, since its rest may be in a packet that is sent again.
+	transparentLineTimeout = 300 * time.Millisecond
 	// A client's first bytes follow its handshake at once; this covers one retransmission.
 	firstByteTimeout = 500 * time.Millisecond
 	// The longest registered method has 17 letters.
@@ -130,7 +132,7 @@ func (s *sniffer) awaitMore(p []byte) {
 		s.began = s.Now
 	}
 	switch {
-	case s.likelyHTTP:
+	case s.likelyHTTP && !s.Options.Transparent:
 		s.enforceHeadLimits(len(p))
 	case s.pastPreamble && len(p) > loop.LargeHead:
 		s.becomeOpaque()
@@ -145,19 +147,18 @@ func (s *sniffer) awaitMore(p []byte) {
 
 // giveUpAt is when bytes that could start anything go to the app as they are.
 func (s *sniffer) giveUpAt() loop.Instant {
-	if s.Options.Transparent {
+	switch {
+	case !s.Options.Transparent:
+		return s.Heard + sniffTimeout
+	case s.likelyHTTP:
+		return s.Heard + transparentLineTimeout
+	default:
 		return s.Heard + transparentSniffTimeout
 	}
-	return s.Heard + sniffTimeout
 }
 
 func (s *sniffer) enforceHeadLimits(size int) {
-	switch status := s.refusalOfPartialHead(size, s.began); {
-	case status == 0:
-	case s.Options.Transparent:
-		s.becomeOpaque()
-		s.client.Unpause()
-	default:
+	if status := s.refusalOfPartialHead(size, s.began); status != 0 {
 		s.answer(status, false)
 		s.Finish()
 	}
@@ -165,7 +166,7 @@ func (s *sniffer) enforceHeadLimits(size int) {
 
 func (s *sniffer) Tick() {
 	switch {
-	case s.likelyHTTP || s.searched > 0 && s.Options.ForwardedFor:
+	case s.likelyHTTP && !s.Options.Transparent || s.searched > 0 && s.Options.ForwardedFor:
 		s.enforceHeadLimits(0)
 	case s.searched > 0:
 		if s.Reached(s.giveUpAt()) {
