@@ -129,8 +129,14 @@ func (b *memoryLimiter) allowed() int {
 // couldRunOut says whether half of that would be gone if every request that is in flight, or about to be, stalled.
 func (b *memoryLimiter) couldRunOut() bool {
 	const stalledLinkMemory = 32 << 10
+	if b.relay.config.MemoryLimit == 0 {
+		return false
+	}
 	room := b.allowed() / 2 / stalledLinkMemory
-	if b.relay.config.MemoryLimit == 0 || len(b.relay.links) <= room {
+	for _, port := range b.relay.listeners {
+		room -= port.backlog()
+	}
+	if len(b.relay.links) <= room {
 		return false
 	}
 	for _, l := range b.relay.links {
@@ -150,6 +156,10 @@ func (b *memoryLimiter) Due() {
 	}
 	if total > allowed/2 {
 		r.capture.overload(shortOfMemory)
+	}
+	// A relay that has stepped aside gets no further links, so it needs less in reserve.
+	if r.capture != nil && !r.config.AppSharesMemory {
+		allowed += limit / 6
 	}
 	if total <= allowed {
 		return

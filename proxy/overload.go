@@ -110,7 +110,7 @@ func (g *governor) checkConnections() {
 		return
 	}
 	// A burst is accepted before its answers fill any buffer, so the memory that it may need is judged beforehand.
-	const memoryCheckEvery = 32
+	const memoryCheckEvery = 16
 	if r := g.relay; len(r.links) >= r.maxLinks-r.maxLinks/4 {
 		g.overload(shortOfConnections)
 	} else if r.shared.Ledger.Connections%memoryCheckEvery == 0 && r.limiter.couldRunOut() {

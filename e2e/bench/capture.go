@@ -47,7 +47,7 @@ func (b *bed) newPod(ctx context.Context, name string) (*pod, error) {
 	command, err := nginxCommand(filepath.Join(b.folder, name), fmt.Sprintf(
 		`server { listen %d backlog=4096; location = / { if ($remote_addr != %v) { return 403; } return 200 %s; } }`, appPort, p.Near[0], strings.Repeat("x", smallBody)))
 	if err == nil {
-		p.backend, err = startServer(ctx, loadCore, p.address(appPort), append(p.Launcher(), command...))
+		p.backend, err = startServer(ctx, proxyCore, p.address(appPort), append(p.Launcher(), command...))
 	}
 	return p, err
 }
@@ -101,10 +101,10 @@ func (p *pod) measure(ctx context.Context, w workload, duration time.Duration) (
 	return figures, err
 }
 
-// A relay that has a whole core's work steps aside, so these loads leave it some room.
+// The backend shares the proxy's core, since a relay that has a whole core's work steps aside.
 var captureWorkloads = []workload{
-	{run: flood("captured HTTP/1.1 request", wrk(8, "/"))},
-	{run: flood("captured request on a new connection", wrk(4, "/", "-H", "Connection: close"))},
+	{run: flood("captured HTTP/1.1 request", wrk(64, "/"))},
+	{run: flood("captured request on a new connection", wrk(16, "/", "-H", "Connection: close"))},
 }
 
 // measureCapture prints a table of its own.

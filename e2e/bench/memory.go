@@ -63,7 +63,9 @@ func memory(_ context.Context, t target) ([]figure, error) {
 
 // get uses a new connection, as the kubelet does.
 func get(address, path string) error {
-	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + address + path)
+	request, _ := http.NewRequest(http.MethodGet, "http://"+address+path, nil) // The address is our own.
+	request.Header.Set("User-Agent", "kube-probe/1.34")
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
 		return err
 	}

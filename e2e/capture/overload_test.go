@@ -175,6 +175,8 @@ func TestARelayThatIsShortOfMemoryStepsAsideAndBreaksNoTransfer(t *testing.T) {
 	pod := startPod(t, fleet.Sidecar, local.Config{Launcher: group.Launcher()})
 	stalled := make([]client, 1000)
 	for i := range stalled {
+		// What reaches the kernel's queue before the relay has run cannot be sent past it, so these come at 1,000 a second.
+		time.Sleep(time.Millisecond)
 		stalled[i].address = pod.HTTP
 		require.NoError(t, stalled[i].send("GET /bytes/1000000 HTTP/1.1\r\nHost: app\r\nConnection: close\r\n\r\n"))
 	}

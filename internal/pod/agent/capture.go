@@ -78,5 +78,13 @@ func (a *agent) stuck() bool { return a.captured != nil && a.captured.Stuck() }
 func (a *agent) live() bool { return a.monitor.Live() && !a.stuck() }
 
 func (a *agent) ready() bool {
-	return a.monitor.Ready() && (a.captured == nil || a.captured.rules() != "")
+	return a.monitor.Ready() && (a.captured == nil || a.captured.waitIsOver())
+}
+
+// waitIsOver asks the kernel only until the rules have first been found.
+func (c *captured) waitIsOver() bool {
+	c.mu.Lock()
+	installed := c.last == drain.CaptureInstalled
+	c.mu.Unlock()
+	return installed || c.rules() != ""
 }

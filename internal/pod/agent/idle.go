@@ -14,7 +14,7 @@ func (a *agent) idlePoll() time.Duration {
 	switch {
 	case a.EnvoyAdmin != "":
 		return 0
-	case a.watch != nil:
+	case a.watch != nil && a.captured == nil:
 		return watch.ServingPace
 	default:
 		return idleRelayPoll
