@@ -51,15 +51,18 @@ $(GOLANGCI):
 	micromamba create -y -q -p $(dir $(@D)) -c conda-forge golangci-lint=$(GOLANGCI_VERSION) 2>/dev/null || \
 		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
 
-# The DrainReport's CRD and deep copies come from its Go types.
+# The DrainReport's CRD and deep copies come from its Go types, and the reference from the code's comments and --help.
+REFERENCE = $(IN_E2E) && go run ./reference ..
 GENERATE = $(IN_CONTROLLER) && $(CONTROLLER_GEN) paths=./internal/api
 CRD := $(CURDIR)/charts/shutdownproxy/crds/drainreport.yaml
 DEEP_COPIES := $(CURDIR)/controller/internal/api/zz_generated.deepcopy.go
 generate: $(CONTROLLER_GEN)
 	$(GENERATE) object
 	$(GENERATE) crd output:stdout >$(CRD).new && mv $(CRD).new $(CRD)
+	$(REFERENCE) >../docs/reference.md.new && mv ../docs/reference.md.new ../docs/reference.md
 
 check-generated: $(CONTROLLER_GEN)
+	$(REFERENCE) | diff ../docs/reference.md - || { echo 'docs/reference.md is out of date: run make generate'; exit 1; }
 	$(GENERATE) object output:stdout | diff $(DEEP_COPIES) - && $(CONTROLLER_GEN) paths=./internal/api crd output:stdout | diff $(CRD) - || \
 		{ echo 'The generated files are out of date: run make generate'; exit 1; }
 

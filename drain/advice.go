@@ -9,34 +9,60 @@ import (
 // AdviceCode names a piece of advice for programs.
 type AdviceCode string
 
-// The advice codes. The functions below say when each is given.
+// The advice codes. Their comments are the manual's.
 const (
-	AdviceAddAppHook          AdviceCode = "add_app_hook"
-	AdviceAllowSignals        AdviceCode = "allow_signals"
-	AdviceSetWatchdog         AdviceCode = "set_watchdog"
-	AdviceSetAppContainer     AdviceCode = "set_app_container"
-	AdviceSetDumpSignal       AdviceCode = "set_dump_signal"
-	AdviceReadStacks          AdviceCode = "read_stacks"
-	AdviceCheckDeadlock       AdviceCode = "check_deadlock"
-	AdviceSetGrace            AdviceCode = "set_grace"
-	AdviceRaiseStopTimeout    AdviceCode = "raise_stop_timeout"
-	AdviceFixLiveness         AdviceCode = "fix_liveness"
-	AdviceUseWrapper          AdviceCode = "use_wrapper"
-	AdviceTrafficUnreadable   AdviceCode = "traffic_unreadable"
-	AdviceRaiseGrace          AdviceCode = "raise_grace"
-	AdviceRaiseMaxWait        AdviceCode = "raise_max_wait"
-	AdviceRaiseStreamSpread   AdviceCode = "raise_stream_spread"
-	AdviceLowerStreamGrace    AdviceCode = "lower_stream_grace"
-	AdviceUseReadyz           AdviceCode = "use_readyz"
-	AdviceWatchUnavailable    AdviceCode = "watch_unavailable"
-	AdviceCheckWatchPort      AdviceCode = "check_watch_port"
-	AdviceRelayBypassed       AdviceCode = "relay_bypassed"
-	AdviceUseRelay            AdviceCode = "use_relay"
-	AdviceHoldBackend         AdviceCode = "hold_backend"
+	// AdviceAddAppHook means that nothing held back the app's stop signal. Give its container a preStop hook.
+	AdviceAddAppHook AdviceCode = "add_app_hook"
+	// AdviceAllowSignals means that the app could not be signalled. Run as its user, or add the capability KILL.
+	AdviceAllowSignals AdviceCode = "allow_signals"
+	// AdviceSetWatchdog means that the app stalled outside a shutdown. Set --watchdog.
+	AdviceSetWatchdog AdviceCode = "set_watchdog"
+	// AdviceSetAppContainer means that the sidecar could not kill a stalled app. Inject with --supervise.
+	AdviceSetAppContainer AdviceCode = "set_app_container"
+	// AdviceSetDumpSignal means that the app stalled. Set --dump-signal to see where.
+	AdviceSetDumpSignal AdviceCode = "set_dump_signal"
+	// AdviceReadStacks means that the app stalled, and its stacks should be in its log.
+	AdviceReadStacks AdviceCode = "read_stacks"
+	// AdviceCheckDeadlock means that the app answered nothing during the drain. Read its log.
+	AdviceCheckDeadlock AdviceCode = "check_deadlock"
+	// AdviceSetGrace means that the app outlived an assumed grace period. Set --grace.
+	AdviceSetGrace AdviceCode = "set_grace"
+	// AdviceRaiseStopTimeout means that the app was slow to exit, or ignored its signal.
+	AdviceRaiseStopTimeout AdviceCode = "raise_stop_timeout"
+	// AdviceFixLiveness means that the app was failing liveness, so traffic was not waited for.
+	AdviceFixLiveness AdviceCode = "fix_liveness"
+	// AdviceUseWrapper means that a sidecar on Knative cut requests. Use a wrapper.
+	AdviceUseWrapper AdviceCode = "use_wrapper"
+	// AdviceTrafficUnreadable means that the traffic could not be seen. The log says why.
+	AdviceTrafficUnreadable AdviceCode = "traffic_unreadable"
+	// AdviceRaiseGrace means that requests outlasted the drain limit. Lengthen the drain, with --max-wait in an injected pod.
+	AdviceRaiseGrace AdviceCode = "raise_grace"
+	// AdviceRaiseMaxWait means that requests outlasted --max-wait. Raise it.
+	AdviceRaiseMaxWait AdviceCode = "raise_max_wait"
+	// AdviceRaiseStreamSpread means that streams were ended too late to finish a message. Raise --stream-spread.
+	AdviceRaiseStreamSpread AdviceCode = "raise_stream_spread"
+	// AdviceLowerStreamGrace means that only streams kept the pod. A short --stream-grace ends them sooner.
+	AdviceLowerStreamGrace AdviceCode = "lower_stream_grace"
+	// AdviceUseReadyz means that traffic kept coming while the app restarted. Probe /readyz.
+	AdviceUseReadyz AdviceCode = "use_readyz"
+	// AdviceWatchUnavailable means that a watch can see nothing on this node. Move the port to a relay.
+	AdviceWatchUnavailable AdviceCode = "watch_unavailable"
+	// AdviceCheckWatchPort means that nothing listened on the pod's ports. Check their numbers.
+	AdviceCheckWatchPort AdviceCode = "check_watch_port"
+	// AdviceRelayBypassed means that clients went around the relay. Check the Service's targetPort.
+	AdviceRelayBypassed AdviceCode = "relay_bypassed"
+	// AdviceUseRelay means that busy clients could not be asked to leave. Have the port captured, or the app stop gracefully.
+	AdviceUseRelay AdviceCode = "use_relay"
+	// AdviceHoldBackend means that the app began to answer with errors. Something that it needs stopped first.
+	AdviceHoldBackend AdviceCode = "hold_backend"
+	// AdviceOutlastedQueueProxy means that Knative may have cut clients off. Lower --stream-grace.
 	AdviceOutlastedQueueProxy AdviceCode = "outlasted_queue_proxy"
-	AdviceLateConnections     AdviceCode = "late_connections"
-	AdviceCheckTargetPort     AdviceCode = "check_target_port"
-	AdviceRaiseMinWait        AdviceCode = "raise_min_wait"
+	// AdviceLateConnections means that connections came after the port had closed. Raise --min-wait.
+	AdviceLateConnections AdviceCode = "late_connections"
+	// AdviceCheckTargetPort means that no request ever came. Check the Service's targetPort.
+	AdviceCheckTargetPort AdviceCode = "check_target_port"
+	// AdviceRaiseMinWait means that routing lagged for longer than --min-wait, so an idle pod would have left too soon.
+	AdviceRaiseMinWait AdviceCode = "raise_min_wait"
 )
 
 // advice is a code for programs, and a sentence for people. The zero value is no advice.

@@ -18,7 +18,8 @@ const (
 	// A handshake and its request, or a request and its acknowledgements, are one arrival if they come within this time.
 	arrivalSpacing = 50 * time.Millisecond
 
-	// Probes and health checks bring at most this many arrivals in this time. docs/watch.md has the measurement.
+	// Probes and health checks bring at most this many arrivals in this time. The busiest idle pod in e2e/apps brings 9: it has
+	// HTTP, TCP and exec probes and a kept health check every second, and three HAProxy checks every 2 s.
 	mostChecks, checksWindow = 16, 2 * time.Second
 	// A container has two probes, which bring at most this many in that time.
 	probesInARound, mostProbes = 2, 5

@@ -8,17 +8,17 @@ import (
 // Outcome is the verdict on a shutdown.
 type Outcome string
 
-// The outcomes. Where several apply, the one listed last is reported.
+// The outcomes. Where several apply, the one listed last is reported. Their comments are the manual's.
 const (
 	// OutcomeClean means that no client lost anything that could be seen.
 	OutcomeClean Outcome = "clean"
-	// OutcomeUnknown means that a client may have, where the traffic could not be seen well enough to tell.
+	// OutcomeUnknown means that the traffic could not be seen well enough to tell. It is usual for TLS and for a watch.
 	OutcomeUnknown Outcome = "unknown"
 	// OutcomeCut means that a request was lost, a stream was broken, or the app began to answer with errors.
 	OutcomeCut Outcome = "cut"
 	// OutcomeAppExited means that the app ended before it was asked to.
 	OutcomeAppExited Outcome = "app_exited"
-	// OutcomeDeadline means that the app was still running at the deadline.
+	// OutcomeDeadline means that the app was still running when its time was up.
 	OutcomeDeadline Outcome = "deadline"
 	// OutcomeStalled means that the app was judged to be deadlocked.
 	OutcomeStalled Outcome = "stalled"
@@ -27,43 +27,54 @@ const (
 // Outcomes lists every outcome.
 var Outcomes = []Outcome{OutcomeClean, OutcomeUnknown, OutcomeCut, OutcomeAppExited, OutcomeDeadline, OutcomeStalled}
 
-// Report explains one shutdown. Counts and times start at its first trigger.
+// Report explains one shutdown. Counts and times start at its first trigger. The comments on its fields are the manual's.
 type Report struct {
+	// Outcome is the verdict.
 	Outcome Outcome `json:"outcome"`
+	// Trigger is what began the shutdown: "signal", "prestop", "prestop_app", "app_exit" or "watchdog".
 	Trigger Trigger `json:"trigger"`
-	Pod     string  `json:"pod"`
-	// Observed says how much the counts could see.
-	Observed       Observation `json:"observed"`
-	RequestsServed uint64      `json:"requests_served"`
-	RequestsCut    uint64      `json:"requests_cut"`
+	// Pod is the pod's name.
+	Pod string `json:"pod"`
+	// Observed says how much could be seen: "requests", only "connections", or "nothing".
+	Observed Observation `json:"observed"`
+	// RequestsServed counts the answers that clients received in full.
+	RequestsServed uint64 `json:"requests_served"`
+	// RequestsCut counts the requests that were broken off while their clients still waited.
+	RequestsCut uint64 `json:"requests_cut"`
 	// RequestsTotal counts the requests served since the process started.
 	RequestsTotal uint64 `json:"requests_total"`
+	// StreamsClosed counts the streams that the relay ended properly.
 	StreamsClosed uint64 `json:"streams_closed"`
-	// StreamsCut counts the streams that ended without their protocol's orderly end.
+	// StreamsCut counts the streams that had no proper end.
 	StreamsCut uint64 `json:"streams_cut"`
 	// ServerErrors counts the app's 5xx answers, and its gRPC calls that ended with UNAVAILABLE.
 	ServerErrors uint64 `json:"server_errors"`
-	// LateConnections counts those refused after the port had closed.
+	// LateConnections counts the connections that were refused after the port had closed.
 	LateConnections uint64 `json:"late_connections"`
-	// BypassConnections counts those that reached a relayed app's own port directly.
+	// BypassConnections counts the connections that went around a relay, to the app's own port.
 	BypassConnections uint64 `json:"bypass_connections"`
-	// PersistentClients counts the watched connections that were still bringing requests when the app was released.
+	// PersistentClients counts the watched connections that were still busy when the app was signalled.
 	PersistentClients uint64 `json:"persistent_clients"`
-	// Capture and Overloads are set only under --capture.
-	Capture   Capture `json:"capture,omitempty"`
-	Overloads uint64  `json:"overloads,omitempty"`
-	// LastArrivalSeconds is negative if the last request came before the trigger, and nil if none ever came.
+	// Capture says whether the capture rules were "installed" or "missing".
+	Capture Capture `json:"capture,omitempty"`
+	// Overloads counts the times that the relay was overloaded since it started.
+	Overloads uint64 `json:"overloads,omitempty"`
+	// LastArrivalSeconds is when the last request came. It is negative if that was before termination, and null if none came.
 	LastArrivalSeconds *float64 `json:"last_arrival_seconds"`
-	// LastConnectionSeconds is the same for new connections.
+	// LastConnectionSeconds is when the last new connection came, which shows how far routing lags.
 	LastConnectionSeconds *float64 `json:"last_connection_seconds"`
-	DrainSeconds          float64  `json:"drain_seconds"`
-	// StopSeconds is the time from the end of the drain until the app had gone.
+	// DrainSeconds is how long the drain took.
+	DrainSeconds float64 `json:"drain_seconds"`
+	// StopSeconds is how long the app then took to exit.
 	StopSeconds float64 `json:"stop_seconds"`
-	// ExitCode is nil for an app that is not a child, or that has not exited.
-	ExitCode  *int      `json:"exit_code"`
+	// ExitCode is the app's exit code. It is null for a sidecar.
+	ExitCode *int `json:"exit_code"`
+	// OldestCut has the method, path and age of up to five requests that were cut.
 	OldestCut []Request `json:"oldest_cut,omitempty"`
-	Stall     *Stall    `json:"stall,omitempty"`
-	Advice    string    `json:"advice,omitempty"`
+	// Stall has the evidence for a deadlock.
+	Stall *Stall `json:"stall,omitempty"`
+	// Advice says what would have helped. The log has it in sentences, and the termination message as codes.
+	Advice string `json:"advice,omitempty"`
 	// AfterDeadline marks the second report of a shutdown that went on past its deadline.
 	AfterDeadline bool `json:"-"`
 

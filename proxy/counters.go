@@ -72,7 +72,7 @@ func (r *Relay) Counters() (counters drain.Counters) {
 		})
 	})
 	r.loop.Inspect(func() {
-		draft := r.shared.Ledger.Draft()
+		draft := r.shared.Ledger.Clone()
 		for _, l := range r.links {
 			l.countAsEnded(draft)
 		}
@@ -92,10 +92,10 @@ func (l *link) countAsEnded(draft *ledger.Ledger) {
 		l.CountAsEnded(draft)
 	}
 	if l.Mode.Closed {
-		draft.Forfeit(l.PendingACKs.Draft(), false)
+		draft.Forfeit(l.PendingACKs.Clone(), false)
 		draft.Unsure = draft.Unsure || l.client.DeliveryUnknown()
 	} else {
-		draft.Confirm(l.PendingACKs.Draft(), l.client.Position())
+		draft.Confirm(l.PendingACKs.Clone(), l.client.Position())
 	}
 }
 

@@ -49,7 +49,7 @@ func (l *link) linger() {
 	if l.OutOfRoom() {
 		silence = crossingTime
 	}
-	if !g.reset && !l.client.EOF && !l.Reached(min(l.Heard+silence, g.progressed+lingerLimit)) {
+	if !g.reset && !l.client.EOF && !l.ReachedOrWake(min(l.Heard+silence, g.progressed+lingerLimit)) {
 		return
 	}
 	// The socket stays open until its bytes are acknowledged, so that an exit knows to wait for them.

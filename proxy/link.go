@@ -29,7 +29,7 @@ func (r *Relay) newLink(port *listener, fd socket.FD) {
 	l.client, l.app = l.timer.NewSocket(), l.timer.NewSocket()
 	r.links = append(r.links, l)
 	l.client.Attach(fd)
-	l.guard(func(l *link) { l.Start(&r.shared, &port.known, l, &l.client.SocketState, &l.app.SocketState) })
+	l.guard(func(l *link) { l.Start(&r.shared, &port.protocolRoute, l, &l.client.SocketState, &l.app.SocketState) })
 }
 
 func (l *link) closed() bool { return !l.client.Open }
@@ -60,7 +60,7 @@ func (l *link) abandonAfterPanic() {
 		// It was reading one.
 		l.Ledger.Add(ledger.Cut, 1)
 	}
-	l.GiveUp(ledger.Cut)
+	l.StopRelaying(ledger.Cut)
 }
 
 func (l *link) Ready(s *loop.Socket, events socket.Events) {
@@ -205,13 +205,13 @@ func (l *link) confirm() {
 // clientFailed passes a client's reset on to the app.
 func (l *link) clientFailed() {
 	l.client.Break()
-	l.GiveUp(ledger.Abandoned)
+	l.StopRelaying(ledger.Abandoned)
 	l.close(true)
 }
 
 // abort resets both connections.
 func (l *link) abort() {
-	l.GiveUp(ledger.Cut)
+	l.StopRelaying(ledger.Cut)
 	l.close(true)
 }
 

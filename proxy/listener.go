@@ -35,9 +35,9 @@ type listener struct {
 	loop.Socket
 	relay *Relay
 	route Route
-	// known is what the protocols need of the route.
-	known protocol.Route
-	app   appPort
+	// protocolRoute is what the protocols need of the route.
+	protocolRoute protocol.Route
+	app           appPort
 	// captured is the listener's own port if the capture rules feed it, and otherwise zero.
 	captured uint16
 	// followsApp keeps the port open after a drain, until the app refuses a connection.
@@ -67,12 +67,12 @@ func (r *Relay) bind(route Route) error {
 	}
 	fd, err := socket.Bind(unmapped(address))
 	if err == nil {
-		p := &listener{relay: r, route: route, known: protocol.Route{Opaque: route.TCP}}
+		p := &listener{relay: r, route: route, protocolRoute: protocol.Route{Opaque: route.TCP}}
 		p.app.moved = make(chan struct{}, 1)
 		_, port, _ := net.SplitHostPort(route.Upstream)
 		for _, probe := range r.config.Probes {
 			if probe.Port == 0 || strconv.Itoa(probe.Port) == port {
-				p.known.Probes = append(p.known.Probes, protocol.Probe{Path: probe.Path, Passes: probe.Passes})
+				p.protocolRoute.Probes = append(p.protocolRoute.Probes, protocol.Probe{Path: probe.Path, Passes: probe.Passes})
 			}
 		}
 		p.timer = r.loop.NewTimer(p)
@@ -108,7 +108,7 @@ func (p *listener) stopTaking() {
 	case p.captured != 0:
 		// The port stays open for the connections that are on their way to it, and the switch sends the rest to the app.
 		p.relay.capture.setSwitch()
-	case p.known.HasOpaque && p.listening():
+	case p.protocolRoute.HasOpaque && p.listening():
 		// Thin opaque traffic does not hold a drain, and the app may go on serving it after its signal. So the port closes when the app's has.
 		p.followsApp = true
 	default:

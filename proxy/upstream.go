@@ -57,9 +57,9 @@ func (l *link) NeedApp(probe bool) {
 		return
 	}
 	if l.Preamble.Empty() && l.port.relay.config.ProxyProtocol {
-		l.Memory.Hold(&l.Preamble, preamble.Append(nil, l.client.FD.Remote(), l.client.FD.Local()))
+		l.Memory.Keep(&l.Preamble, preamble.Append(nil, l.client.FD.Remote(), l.client.FD.Local()))
 	}
-	l.app.Say(l.Preamble.Bytes())
+	l.app.QueueOwn(l.Preamble.Bytes())
 	l.needed, l.probe, l.retries = l.Now, probe, 0
 	// A failure is left to the timer, so that the caller's protocol is still the link's when this returns.
 	if l.dial() != nil {
@@ -144,7 +144,7 @@ func (l *link) updateDialQueue() {
 
 func (l *link) tickDial() {
 	waitsItsTurn := l.dialState == queued && l.port.app.dialQueue[0] != l
-	if l.dialState == notDialling || waitsItsTurn || !l.Reached(l.dialAt) {
+	if l.dialState == notDialling || waitsItsTurn || !l.ReachedOrWake(l.dialAt) {
 		return
 	}
 	if l.dialState == firstQueued {

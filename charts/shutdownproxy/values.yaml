@@ -1,34 +1,33 @@
-# Required: the image that pods get. Every node must be able to pull it without a pull secret.
+# The image that pods get. It is required. Every node must be able to pull it without a pull secret.
 image: ""
 
-# An install, upgrade or rollback first runs both images, and fails if either has not run within this time.
+# How long an install or upgrade waits for both images to be pulled and run.
 imageCheckSeconds: 120
 
-# Defaults for every pod. Each is named after the annotation that overrides it: drain, balancer, supervise, flags or min-wait.
+# Values for the annotations drain, balancer, supervise, flags and min-wait, for pods that lack them.
 defaults: {}
 
 nodeAgent:
-  # The agent installs the capture rules and kills deadlocked apps. Without it, pods get a watch.
+  # Whether to install the node agent.
   enabled: true
-  # The agent's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 128Mi}
-  # The agent's PriorityClass. A high one keeps it on nodes that are full.
+  # A high priority keeps the agent on nodes that are full.
   priorityClassName: ""
 
-# The cap on a wait that is learnt. The slowest cloud balancers lag by about this much.
+# The longest --min-wait that can be learnt.
 longestLearntWait: 120s
 
 controller:
-  # Required: the image of the controller and of the node agent.
+  # The image of the controller and the node agent. It is required.
   image: ""
   imagePullSecrets: []
   replicas: 2
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
-  # For clusters whose API server cannot reach pods, such as EKS with an overlay network. Each replica then needs a node where its ports are free.
+  # Set this if the API server cannot reach pods. Each replica then needs a node where its ports are free.
   hostNetwork: false
   ports: {webhook: 9443, metrics: 8080, health: 8081}
   priorityClassName: ""
@@ -39,7 +38,7 @@ controller:
     prometheus.io/port: "8080"
 
 certManager:
-  # Otherwise the controller makes and renews its own certificate.
+  # Whether cert-manager keeps the webhook's certificate. Otherwise the controller does.
   enabled: false
-  # Such as {kind: ClusterIssuer, name: internal}. Without one, the certificate is self-signed.
+  # The issuer to use. Without one, the certificate is self-signed.
   issuerRef: {}

@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,11 +16,11 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
 )
 
-// recipe holds the words after `shutdownproxy run` and `shutdownproxy inject` under one heading of docs/recipes.md.
+// recipe holds the words after `shutdownproxy run` and `shutdownproxy inject` under one heading of docs/platforms.md.
 type recipe struct{ run, inject []string }
 
 func recipes(t *testing.T) map[string]recipe {
-	text, err := os.ReadFile(filepath.Join(product.Root(t), "docs", "recipes.md"))
+	text, err := os.ReadFile(filepath.Join(product.Root(t), "docs", "platforms.md"))
 	require.NoError(t, err)
 	found, heading := map[string]recipe{}, ""
 	for line := range strings.Lines(strings.ReplaceAll(string(text), "\\\n", " ")) {
@@ -41,7 +40,7 @@ func recipes(t *testing.T) map[string]recipe {
 		}
 		found[heading] = r
 	}
-	require.Len(t, found, 8)
+	require.Len(t, found, 5)
 	return found
 }
 
@@ -63,24 +62,14 @@ func TestTheFlagsOfEveryRecipeAreAccepted(t *testing.T) {
 	}
 }
 
-func TestEveryRecipeInjectsTheTimesThatItGivesForAWrapper(t *testing.T) {
+func TestEachBalancerGetsTheWaitThatTheManualGives(t *testing.T) {
 	t.Parallel()
-	times := regexp.MustCompile(`--(?:min-wait|stop-timeout|grace)[ =]\w+`)
-	for name, r := range recipes(t) {
-		if r.inject == nil {
-			continue
-		}
-		t.Run(name, func(t *testing.T) {
-			inject := exec.CommandContext(t.Context(), product.Binary(t), append([]string{"inject"}, r.inject...)...)
-			var notes strings.Builder
-			inject.Dir, inject.Stderr = "testdata", &notes
-			manifest, err := inject.Output()
-			require.NoError(t, err, notes.String())
-			injected := times.FindAllString(strings.ReplaceAll(string(manifest), "=", " "), -1)
-			require.NotEmpty(t, injected)
-			if r.run != nil {
-				assert.ElementsMatch(t, times.FindAllString(strings.Join(r.runFlags(), " "), -1), injected)
-			}
-		})
+	command := recipes(t)["Cloud balancers"].inject
+	for balancer, wait := range map[string]string{"gke": "60s", "alb": "70s", "azure": "90s", "nlb": "120s"} {
+		inject := exec.CommandContext(t.Context(), product.Binary(t), slices.Concat([]string{"inject"}, command, []string{"--balancer", balancer})...)
+		inject.Dir = "testdata"
+		manifest, err := inject.Output()
+		require.NoError(t, err)
+		assert.Contains(t, string(manifest), "--min-wait="+wait)
 	}
 }

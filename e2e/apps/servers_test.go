@@ -24,7 +24,7 @@ type server struct {
 	command      []string
 	// stopSignal is what the STOPSIGNAL of its usual image has a container runtime send.
 	stopSignal syscall.Signal
-	// recipe is its heading in docs/recipes.md.
+	// recipe is its heading in docs/platforms.md.
 	recipe     string
 	keepsAlive bool
 	// grace is for start, and is a minute by default.

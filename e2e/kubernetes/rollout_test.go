@@ -66,7 +66,6 @@ func assertLosslessRollout(t *testing.T, e example, edits ...[2]string) {
 	assert.Empty(t, ns.Events("FailedPreStopHook"))
 }
 
-// rollUnderLoad logs the figures of the comparison in docs/forms.md.
 func rollUnderLoad(t *testing.T, ns *cluster.Namespace) (cluster.Rollout, wire.LoadResult) {
 	t.Helper()
 	stop := ns.StartLoad(cluster.MixedLoad(ns.Service("web")))

@@ -2,23 +2,22 @@ package observability_test
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/shutdownproxy/shutdownproxy/e2e/internal/product"
 )
 
-func TestEveryRuleForTheControllerPassesAUnitTestAndIsInTheManual(t *testing.T) {
+func TestEveryRuleForTheControllerPassesAUnitTest(t *testing.T) {
 	promtool(t, "", "test", "rules", example(t, "controller-alerts_test.yaml"))
 	tested := captures(`- alertname: (\w+)\n.*\n +exp_alerts:`, read(t, example(t, "controller-alerts_test.yaml")))
 	for _, q := range queriesOfRules(t, "controller-alerts.yaml") {
 		assert.Contains(t, tested, q.name)
-		assert.Contains(t, read(t, product.Root(t), "docs", "controller.md"), "| `"+q.name+"` |")
 	}
 }
 
@@ -47,6 +46,6 @@ func TestOnARealPrometheusEveryPanelForTheControllerHasData(t *testing.T) {
 		require.NoError(t, err, q.name)
 		require.NotEmpty(t, samples, "%s: %s", q.name, q.expression)
 		assert.NotContains(t, []any{"0", "NaN"}, samples[0].Value[1], q.name)
-		assert.Subset(t, names(samples[0].Metric), q.shown, q.name)
+		assert.Subset(t, slices.Collect(maps.Keys(samples[0].Metric)), q.shown, q.name)
 	}
 }

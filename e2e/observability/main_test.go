@@ -1,4 +1,4 @@
-// Package observability_test holds the dashboard, the alert rules and their manual to the real binary and a real Prometheus.
+// Package observability_test holds the dashboards and the alert rules to the real binary and a real Prometheus.
 package observability_test
 
 import (

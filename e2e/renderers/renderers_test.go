@@ -1,4 +1,4 @@
-// Package renderers_test follows docs/helm.md with the real Helm and Kustomize, and no cluster.
+// Package renderers_test follows docs/manifests.md with the real Helm and Kustomize, and no cluster.
 package renderers_test
 
 import (

@@ -1,4 +1,8 @@
-// Package soak_test holds the long and the hostile tests of the real binary. docs/soak.md describes them.
+// Package soak_test holds the long and the hostile tests of the real binary.
+//
+// A pod here is two processes: shutdownproxy, and an app that dies at once on SIGTERM. The test stands in for the kubelet,
+// and for a Service whose routing lags. Each call has an id, which the app writes down, so a loss or a repeat shows.
+// The suite needs Linux, an open-file limit of 12,000 and about half an hour. Its memory limits need root, or a delegated cgroup.
 package soak_test
 
 import (

@@ -1,6 +1,5 @@
 # Alert rules for shutdownproxy. They expect the target labels namespace and pod.
-# A pod's last seconds are usually not scraped, so also alert on the shutdown reports in your logs:
-# see docs/observability.md.
+# A pod's last seconds are usually not scraped, so also alert on the shutdown reports in your logs.
 groups:
   - name: shutdownproxy
     rules:

@@ -1,4 +1,4 @@
-# Alert rules for shutdownproxy's controller, whose metrics outlive the pods: see docs/controller.md.
+# Alert rules for shutdownproxy's controller, whose metrics outlive the pods.
 # Every replica gives the same counts for a workload, hence max and not sum.
 groups:
   - name: shutdownproxy-controller
@@ -14,7 +14,7 @@ groups:
           description: kubectl get drainreports has the count and the advice.
 
       - alert: ShutdownproxyShutdownNotClean
-        expr: max by (workload_namespace, workload, outcome) (increase(shutdownproxy_workload_shutdowns_total{outcome!~"clean|cut"}[15m])) > 0
+        expr: max by (workload_namespace, workload, outcome) (increase(shutdownproxy_workload_shutdowns_total{outcome!~"clean|unknown|cut"}[15m])) > 0
         labels:
           severity: info
         annotations:

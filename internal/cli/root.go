@@ -20,7 +20,7 @@ const exitUsage = 2
 
 // Main runs the program and returns its exit code.
 func Main(args []string) int {
-	root := newRootCommand()
+	root := NewRootCommand()
 	root.SetArgs(args)
 	if fromHelm() {
 		root.SetErr(helmsStderr())
@@ -43,13 +43,14 @@ func errorText(err error) string {
 	return "shutdownproxy: " + strings.ReplaceAll(printable.Lines(err.Error()), "\n", "\n  ")
 }
 
-func newRootCommand() *cobra.Command {
+// NewRootCommand returns the whole command line.
+func NewRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shutdownproxy",
 		Short: "Stop a pod without losing a request",
-		Long: `shutdownproxy sits in front of an unmodified app. When the pod is told to stop, it answers
-liveness itself, fails readiness, drains the traffic, and only then has the app signalled.`,
-		Example: `  # See what your own app loses when it is replaced, and which form it needs.
+		Long: `shutdownproxy runs beside an unmodified app, or as its parent. When the pod is told to stop, it
+asks clients to move, waits until their traffic has stopped, and only then has the app signalled.`,
+		Example: `  # See what your own app loses when it is replaced, and what would prevent that.
   shutdownproxy rehearse -- npm start
 
   # As the container's entrypoint. The app listens on $PORT, clients on :8080.

@@ -51,12 +51,15 @@ keep serving until the traffic has stopped; only then signal the app, and exit w
 func newSidecarCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sidecar [flags]",
-		Short: "Run beside the app's container, as its relay and its preStop target",
-		Long: `Run beside the app's container and relay its traffic. The app's preStop hook calls /prestop/app on the
-admin port, which returns when the traffic has been drained; the kubelet then signals the app.
-The sidecar's own hook calls /prestop. "shutdownproxy inject" writes all of this into a manifest.
+		Short: "Run beside the app's container, and hold its stop signal until its traffic has drained",
+		Long: `Run beside the app's container. The sidecar's own preStop hook calls /prestop, which starts the drain.
+Every other container's hook calls /prestop/hold, which returns when the drain is over; the kubelet
+then signals that container. "shutdownproxy inject" writes all of this into a manifest.
 ` + flagConventions,
-		Example: `  # Clients connect to :8080, the app listens on 8081, and both hooks send X-Shutdown-Token.
+		Example: `  # What inject writes: the app keeps its port, and the hooks send the token as X-Shutdown-Token.
+  shutdownproxy sidecar --capture 8080 --grace 60s --stop-timeout 30s --hook-token "$TOKEN"
+
+  # With no capture rules: clients connect to :8080, and the app has moved to 8081.
   shutdownproxy sidecar --grace 30s --hook-token "$TOKEN"
 
   # With shareProcessNamespace, also kill the app when it is deadlocked.

@@ -12,8 +12,8 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
-// Setting is one value of a flag.
-type Setting struct {
+// FlagValue is one value of a flag.
+type FlagValue struct {
 	Text string
 	At   *yamldoc.Value
 	// Known is false if the value comes from outside the manifest, or is not valid.
@@ -24,17 +24,17 @@ type Setting struct {
 type Flags struct {
 	// Config has the values that are known.
 	Config *config.Config
-	values map[string]Setting
+	values map[string]FlagValue
 	// partial means that there may be further flags: in the image, in an envFrom, or after one that cannot be read.
 	partial bool
-	Faults  []Setting // with the cause as their text
+	Faults  []FlagValue // with the cause as their text
 	// Rest is what follows the flags: the app's command.
 	Rest []*yamldoc.Value
 }
 
 // ParseFlags reads a container's arguments with the program's own parser, and then its environment.
 func ParseFlags(c Container, args []*yamldoc.Value, sidecar bool) Flags {
-	f := Flags{Config: config.New(sidecar), values: map[string]Setting{}, partial: c.Get("envFrom").Len() > 0}
+	f := Flags{Config: config.New(sidecar), values: map[string]FlagValue{}, partial: c.Get("envFrom").Len() > 0}
 	parser := pflag.NewFlagSet("", pflag.ContinueOnError)
 	parser.SetOutput(io.Discard)
 	parser.SetInterspersed(false)
@@ -51,12 +51,12 @@ func ParseFlags(c Container, args []*yamldoc.Value, sidecar bool) Flags {
 			next++
 		}
 		value, known := c.expand(value)
-		f.store(f.Config.Lookup(flag.Name), Setting{value, at, known})
+		f.store(f.Config.Lookup(flag.Name), FlagValue{value, at, known})
 		return nil
 	})
 	if err != nil {
 		at := args[min(next, len(args)-1)]
-		f.Faults, f.partial = append(f.Faults, Setting{Text: explainFlag(at.Text(), err), At: at}), true
+		f.Faults, f.partial = append(f.Faults, FlagValue{Text: explainFlag(at.Text(), err), At: at}), true
 	} else {
 		f.Rest = args[len(args)-parser.NArg():]
 	}
@@ -72,10 +72,10 @@ func (f *Flags) readEnvironment(c Container) {
 		switch text, known := c.expand(variable.Get("value").Text()); {
 		case f.Has(flag.Name):
 		case variable.Get("valueFrom").Exists() || !known:
-			f.store(flag, Setting{At: variable})
+			f.store(flag, FlagValue{At: variable})
 		default:
 			for _, value := range flag.Values(text) {
-				f.store(flag, Setting{value, variable.Get("value"), true})
+				f.store(flag, FlagValue{value, variable.Get("value"), true})
 			}
 		}
 	}
@@ -94,10 +94,10 @@ func explainFlag(word string, err error) string {
 }
 
 // store leaves a bad value out of its message, since it may hold a secret.
-func (f *Flags) store(flag *config.Flag, s Setting) {
+func (f *Flags) store(flag *config.Flag, s FlagValue) {
 	if s.Known {
 		if err := flag.Set(s.Text); err != nil {
-			f.Faults, s.Known = append(f.Faults, Setting{Text: fmt.Sprintf("--%s: %v", flag.Name, errors.Unwrap(err)), At: s.At}), false
+			f.Faults, s.Known = append(f.Faults, FlagValue{Text: fmt.Sprintf("--%s: %v", flag.Name, errors.Unwrap(err)), At: s.At}), false
 		}
 	}
 	s.Known = s.Known && (!flag.Repeatable || !f.Has(flag.Name) || f.Get(flag.Name).Known)
@@ -108,11 +108,11 @@ func (f *Flags) store(flag *config.Flag, s Setting) {
 func (f Flags) Has(name string) bool { return f.values[name].At != nil }
 
 // Get returns a flag's last value. An unset flag is known to be "" unless the set is partial.
-func (f Flags) Get(name string) Setting {
+func (f Flags) Get(name string) FlagValue {
 	if f.Has(name) {
 		return f.values[name]
 	}
-	return Setting{Known: !f.partial}
+	return FlagValue{Known: !f.partial}
 }
 
 // Absent reports whether a flag is certainly not set.

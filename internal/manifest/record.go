@@ -14,7 +14,7 @@ import (
 
 // The record lives in users' repositories and clusters. Whatever a released
 // version wrote must stay readable: add a format, never change one.
-// docs/record.md describes it.
+// Format 2 added the operation drop, and format 3 records that name no app container.
 const (
 	RecordAnnotation = "shutdownproxy/restore"
 	FirstFormat      = 1
@@ -54,17 +54,26 @@ func (r Record) MovedNames() []Route {
 // Operation is a kind of change.
 type Operation string
 
-// The operations.
+// The operations, and what removal does about each.
 const (
-	OpCreate Operation = "create" // an empty map or list, to hold other changes
-	OpAdd    Operation = "add"    // an item of a list
-	OpSet    Operation = "set"    // a value
-	OpPoint  Operation = "point"  // a probe or hook, at the admin port
-	OpWrap   Operation = "wrap"   // words up to "--", at the front of a command
-	OpDrop   Operation = "drop"   // a hook
+	// OpCreate made a map or a list. If that is empty, it becomes Was or goes.
+	OpCreate Operation = "create"
+	// OpAdd added an item to a list. It goes, unless it had no name and now has one.
+	OpAdd Operation = "add"
+	// OpSet set a value. If that is still Now, it becomes Was or goes.
+	OpSet Operation = "set"
+	// OpPoint pointed a probe or a hook at the admin port. If it still calls that, its handler becomes Was.
+	OpPoint Operation = "point"
+	// OpWrap put words in front of a command. Those up to "--" go, and the rest too if it equals Now.
+	OpWrap Operation = "wrap"
+	// OpDrop deleted a hook. If that is still absent, it becomes Was.
+	OpDrop Operation = "drop"
 )
 
-// Change is one edit, at a path that docs/record.md describes.
+// Change is one edit. Removal undoes them last first.
+//
+// At starts at the pod template or, after "app/", at the app's container. A step into a list is an item's name, or
+// else its index, and is escaped as in a JSON Pointer.
 type Change struct {
 	Op  Operation       `json:"op"`
 	At  string          `json:"at"`

@@ -17,6 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/admin"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 	"github.com/shutdownproxy/shutdownproxy/internal/testport"
 	"github.com/shutdownproxy/shutdownproxy/internal/testproc"
 )
@@ -24,7 +26,6 @@ import (
 var (
 	commandsInHelp = regexp.MustCompile(`(?s)\nAvailable Commands:\n(.*?)\n\n`)
 	flagInHelp     = regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[\w-]+)(?: (\S+))?  `)
-	routeInManual  = regexp.MustCompile("(?m)^\\| `(/[^`]+)` \\|")
 	typeInScrape   = regexp.MustCompile(`(?m)^# TYPE (\S+) (\S+)$`)
 	reportLine     = regexp.MustCompile(`(?m)^(.*?)\{"`)
 	labelInSample  = regexp.MustCompile(`(\w+)="([^"]*)"`)
@@ -34,7 +35,7 @@ var (
 func observeProgram(t *testing.T, released []string) []string {
 	binary := filepath.Join(t.TempDir(), "shutdownproxy")
 	goTool(t, "build", "-o", binary, "./"+program)
-	return append(commandsAndFlags(t, binary), observeSidecar(t, binary, routesToTry(t, released))...)
+	return append(commandsAndFlags(t, binary), observeSidecar(t, binary, routesToTry(released))...)
 }
 
 func commandsAndFlags(t *testing.T, binary string, words ...string) []string {
@@ -60,13 +61,9 @@ func commandsAndFlags(t *testing.T, binary string, words ...string) []string {
 	return lines
 }
 
-// routesToTry takes new routes from the manual, since a server cannot be asked for them.
-func routesToTry(t *testing.T, released []string) (routes []string) {
-	manual, err := os.ReadFile(filepath.Join(root, "docs", "flags.md"))
-	require.NoError(t, err)
-	for _, match := range routeInManual.FindAllSubmatch(manual, -1) {
-		routes = append(routes, string(match[1]))
-	}
+// routesToTry leaves out the one that is only for the node agent, and never finishes its answer.
+func routesToTry(released []string) []string {
+	routes := slices.DeleteFunc(admin.Routes(), func(route string) bool { return route == config.RestartsPath })
 	for _, line := range released {
 		if route, ok := strings.CutPrefix(line, "route "); ok {
 			routes = append(routes, route)
@@ -76,13 +73,13 @@ func routesToTry(t *testing.T, released []string) (routes []string) {
 }
 
 func observeSidecar(t *testing.T, binary string, routes []string) (lines []string) {
-	admin := testport.Address(t)
+	address := testport.Address(t)
 	message := filepath.Join(t.TempDir(), "termination-log")
 	require.NoError(t, os.WriteFile(message, nil, 0o600))
 	// The hooks are called without their token, so they start no drain.
 	sidecar := testproc.Start(t, exec.Command(binary, "sidecar", "--hook-token", "unsent", "--termination-log", message,
-		"--min-wait", "0", "--max-wait", "1s", "--admin", admin, "--listen", testport.Address(t), "--upstream", testport.Address(t)))
-	get := func(route string) (status int, body string) { return testproc.Fetch(http.MethodGet, admin, route) }
+		"--min-wait", "0", "--max-wait", "1s", "--admin", address, "--listen", testport.Address(t), "--upstream", testport.Address(t)))
+	get := func(route string) (status int, body string) { return testproc.Fetch(http.MethodGet, address, route) }
 	sidecar.Await("its admin port", func() bool { status, _ := get("/no/such/route"); return status == http.StatusNotFound })
 
 	for _, route := range routes {

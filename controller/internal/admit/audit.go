@@ -44,7 +44,7 @@ func NewAudit(decider *Decider, live client.Reader, events client.Writer, metric
 		decider: decider, live: live, events: events, judged: cache.NewLRUExpireCache(noticesRemembered),
 		queue: workqueue.NewTypedDelayingQueue[client.ObjectKey](),
 		missed: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
-			Name: "shutdownproxy_controller_missed_total", Help: "Times that a workload was found with a pod that the webhook would have injected, and did not.",
+			Name: "shutdownproxy_controller_missed_total", Help: "Workloads that were found with a pod that the webhook had missed.",
 		}),
 	}
 }

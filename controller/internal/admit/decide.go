@@ -23,7 +23,6 @@ import (
 )
 
 const (
-	waitAnnotation = inject.AnnotationPrefix + "min-wait"
 	// These are the app.kubernetes.io/name of the chart's own pods.
 	controllerName, agentName = "shutdownproxy-controller", "shutdownproxy-agent"
 
@@ -122,14 +121,14 @@ func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (ver
 func (d *Decider) options(ctx context.Context, pod *corev1.Pod, v *verdict) inject.Options {
 	options := inject.Options{Image: d.Image}
 	var err error
-	switch wait := cmp.Or(pod.Annotations[waitAnnotation], d.Defaults.minWait); wait {
+	switch wait := cmp.Or(pod.Annotations[manifest.SettingMinWait.Annotation()], d.Defaults.minWait); wait {
 	case "", fixedWait:
 	case learntWait:
 		if options.LeastWait, err = d.learn(ctx, pod); err != nil {
 			v.notes = append(v.notes, "no wait was learnt: "+err.Error())
 		}
 	default:
-		v.faults = append(v.faults, fmt.Sprintf("The annotation %s is ignored: %v.", waitAnnotation, errMinWait))
+		v.faults = append(v.faults, fmt.Sprintf("The annotation %s is ignored: %v.", manifest.SettingMinWait.Annotation(), errMinWait))
 	}
 	if options.CannotSurge, err = d.cannotSurge(ctx, pod); err != nil {
 		v.notes = append(v.notes, "its Deployment could not be read, so it is taken to surge: "+err.Error())
@@ -180,7 +179,7 @@ func (d *Decider) surroundings(ctx context.Context, pod *corev1.Pod) (texts [][]
 		}
 	}
 	// Only a relay, which has to be asked for, has a port that a policy could block.
-	if pod.Annotations[inject.AnnotationPrefix+"drain"] != "" || d.Defaults.over(inject.Options{}).Drain == inject.DrainRelay {
+	if pod.Annotations[manifest.SettingDrain.Annotation()] != "" || d.Defaults.over(inject.Options{}).Drain == inject.DrainRelay {
 		for i := range policies.Items {
 			add(&policies.Items[i], networkingv1.SchemeGroupVersion, "NetworkPolicy")
 		}

@@ -24,9 +24,9 @@ type Defaults struct {
 // Set takes NAME=VALUE.
 func (d *Defaults) Set(setting string) error {
 	name, value, _ := strings.Cut(setting, "=")
-	if name != "min-wait" {
+	if manifest.Setting(name) != manifest.SettingMinWait {
 		d.settings = append(d.settings, [2]string{name, value})
-		return new(inject.Options).Set(name, value)
+		return new(inject.Options).Set(manifest.Setting(name), value)
 	}
 	if d.minWait = value; value != learntWait && value != fixedWait {
 		return errMinWait
@@ -43,7 +43,7 @@ func (d *Defaults) Validate(image string) error {
 
 func (d *Defaults) over(options inject.Options) inject.Options {
 	for _, setting := range d.settings {
-		_ = options.Set(setting[0], setting[1]) // Set has checked it.
+		_ = options.Set(manifest.Setting(setting[0]), setting[1]) // Set has checked it.
 	}
 	return options
 }
@@ -68,7 +68,7 @@ func (v *verdict) decideWithFallback(w *manifest.Workload, plain inject.Options,
 		}
 	}
 	for _, note := range decision.Notes {
-		if key, _, _ := strings.Cut(note.Text, " "); strings.HasPrefix(key, inject.AnnotationPrefix) && !inject.IsAnnotation(key) {
+		if strings.HasSuffix(note.Text, inject.ErrUnknownSetting.Error()) {
 			v.faults = append(v.faults, note.Text+".")
 		} else {
 			v.notes = append(v.notes, note.Text)

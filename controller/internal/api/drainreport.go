@@ -19,9 +19,9 @@ import (
 
 // The outcomes that only the collector gives.
 const (
-	// Unreported means that shutdownproxy ended, or its pod went, with no report that could be read.
+	// Unreported appears only in a DrainReport. It means that the pod left no report, as after a forced deletion.
 	Unreported drain.Outcome = "unreported"
-	// Restarted means that the app restarted beside a sidecar. That goes on running, so its report is only in its log.
+	// Restarted appears only in a DrainReport. It means that the app restarted beside its sidecar.
 	Restarted drain.Outcome = "restarted"
 )
 

@@ -17,15 +17,15 @@ const scrapeTimeout = 2 * time.Second
 func Metrics(cached client.Reader) prometheus.Collector {
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		// Prometheus gives the label namespace to the scraped pod's own.
-		return prometheus.NewDesc("shutdownproxy_workload_"+name, help, append([]string{"workload_namespace", "workload"}, labels...), nil)
+		return prometheus.NewDesc("shutdownproxy_"+name, help, append([]string{"workload_namespace", "workload"}, labels...), nil)
 	}
 	return metrics{
 		cached:    cached,
-		shutdowns: describe("shutdowns_total", "Shutdowns of the workload's pods, by outcome.", "outcome"),
-		requests:  describe("requests_cut_total", "Requests that those shutdowns cut."),
-		streams:   describe("streams_cut_total", "Streams that those shutdowns broke."),
-		lag:       describe("lag_seconds", "The longest that new connections went on arriving, in the latest 20 shutdowns."),
-		noRules:   describe("pods_without_rules", "Pods that have --capture, and lack its rules."),
+		shutdowns: describe("workload_shutdowns_total", "Shutdowns of the workload's pods, by outcome.", "outcome"),
+		requests:  describe("workload_requests_cut_total", "Requests that the workload's shutdowns cut."),
+		streams:   describe("workload_streams_cut_total", "Streams that the workload's shutdowns broke."),
+		lag:       describe("workload_lag_seconds", "The longest that new connections went on arriving, in the latest 20 shutdowns."),
+		noRules:   describe("workload_pods_without_rules", "Pods that lack their capture rules."),
 	}
 }
 

@@ -2,7 +2,8 @@
 //
 // By default that is the one-node cluster of the script in this folder. Another is used only when
 // SHUTDOWNPROXY_E2E_KUBECONFIG, SHUTDOWNPROXY_E2E_CONTEXT and SHUTDOWNPROXY_E2E_LOAD_IMAGE all name it;
-// the current kubectl context never is.
+// the current kubectl context never is. The last is a command that loads an image archive into the nodes, such as
+// `kind load image-archive`. The tests compare times across pods, so the nodes' clocks must agree.
 //
 //	func TestMain(m *testing.M) { os.Exit(cluster.Main(m)) }
 //
@@ -129,7 +130,7 @@ func own() (*cluster, error) {
 
 	if exec.Command(script, "status").Run() != nil {
 		if _, err := output(exec.Command(script, "install")); err != nil {
-			return nil, fmt.Errorf("%w\nto use another cluster, see docs/forms.md", err)
+			return nil, fmt.Errorf("%w\nto use another cluster, set %s, %s and %s", err, kubeconfigVariable, contextVariable, loadImageVariable)
 		}
 		if err := takeDownOnExit(script, users); err != nil {
 			return nil, err

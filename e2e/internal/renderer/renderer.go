@@ -1,4 +1,4 @@
-// Package renderer sets up the real Helm and Kustomize as docs/helm.md tells a user to.
+// Package renderer sets up the real Helm and Kustomize as docs/manifests.md tells a user to.
 package renderer
 
 import (
@@ -79,10 +79,10 @@ func (u User) Must(folder, command string) string {
 	return stdout
 }
 
-// Page is the text of docs/helm.md.
+// Page is the text of docs/manifests.md.
 func Page(t testing.TB) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(product.Root(t), "docs", "helm.md"))
+	page, err := os.ReadFile(filepath.Join(product.Root(t), "docs", "manifests.md"))
 	require.NoError(t, err)
 	return string(page)
 }
@@ -91,7 +91,7 @@ func Page(t testing.TB) string {
 func Manual(t testing.TB, start string) string {
 	t.Helper()
 	_, rest, found := strings.Cut(Page(t), "\n"+start)
-	require.True(t, found, "docs/helm.md has no command %s", start)
+	require.True(t, found, "docs/manifests.md has no command %s", start)
 	line, _, _ := strings.Cut(rest, "\n")
 	return start + line
 }

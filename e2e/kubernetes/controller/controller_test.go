@@ -140,10 +140,6 @@ func assertExamplesUseRealMetrics(t *testing.T, c *controller) {
 	for _, metric := range regexp.MustCompile(`shutdownproxy_\w+`).FindAllString(queries, -1) {
 		assert.Regexp(t, `(?m)^`+metric+`[{ ]`, scrapes[0])
 	}
-	manual := read(t, filepath.Join(product.Root(t), "docs", "controller.md"))
-	for _, metric := range regexp.MustCompile(`TYPE shutdownproxy_(\w+) (\w+)`).FindAllStringSubmatch(scrapes[0], -1) {
-		assert.Contains(t, manual, "| `"+metric[1]+"` | "+metric[2]+" |")
-	}
 }
 
 func deadlock(form, outcome string) func(*testing.T, *controller) {

@@ -44,7 +44,7 @@ func (k *checker) protection() string {
 // controllerInjects reports whether the webhook will add shutdownproxy to the pods as they are made.
 func (k *checker) controllerInjects() bool {
 	asked, declined := k.AsksForInjection()
-	return k.LabelOfNamespace(manifest.NamespaceLabel).Text() == "enabled" && !k.Knative && k.Windows() == nil && (asked || !declined && len(k.Services) > 0)
+	return k.LabelOfNamespace(manifest.NamespaceLabel).Text() == "enabled" && !k.Knative && k.Windows() == nil && (asked || !declined && !k.RunsToCompletion())
 }
 
 func (k *checker) adviseOnSleep() {

@@ -14,7 +14,7 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
-// Rules name the kinds of mistake, which docs/manifests.md explains. They are in check's output and flags, so they are fixed.
+// Rules name the kinds of mistake. They are in check's output and flags, so they are fixed.
 var Rules = []string{
 	"no-drain", "bad-flag", "service-bypass", "hook-missing", "hook-swapped", "hook-port", "token", "grace", "probe-grace",
 	"leftover-sleep", "budget", "port-collision", "reserved-port", "startup-probe", "app-container", "job-sidecar", "balancer-wait", "dangling",

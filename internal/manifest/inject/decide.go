@@ -62,18 +62,18 @@ func refused(w *manifest.Workload, err error) (Decision, error) {
 // Decide works out how to inject a workload, with valid options and the annotations of its pods, and changes nothing.
 // One that cannot be injected is no error, but a Decision to skip it.
 func Decide(w *manifest.Workload, options Options) (Decision, error) {
-	wanted := w.PodAnnotation(AnnotationPrefix + "inject")
+	wanted := w.PodAnnotation(manifest.NamespaceLabel)
 	asked, declined := w.AsksForInjection()
 	hook := cmp.Or(w.Annotation("helm.sh/hook"), w.Annotation("argocd.argoproj.io/hook"))
 	program := manifest.FindProgram(w)
 	switch {
 	case wanted.Exists() && !asked && !declined && !options.IgnoreAnnotations:
-		return refused(w, refuse(w.At(wanted), AnnotationPrefix+"inject is neither true nor false"))
+		return refused(w, refuse(w.At(wanted), manifest.NamespaceLabel+" is neither true nor false"))
 	case w.Record().Exists():
 	case program != nil:
 		return skip(w, program.Container.Value, "it already runs shutdownproxy, added by hand"), nil
 	case declined:
-		return unchanged(w, "its annotation "+AnnotationPrefix+"inject is false"), nil
+		return unchanged(w, "its annotation "+manifest.NamespaceLabel+" is false"), nil
 	case w.IsPatch():
 		return skip(w, nil, "it has no labels and no image, so it is taken for a patch"), nil
 	case asked || len(options.Only) > 0:

@@ -150,7 +150,7 @@ func (r Request) decide(w *manifest.Workload) (Decision, error) {
 // isFatal is also true of times on the command line that do not fit, which are no fault of the workload.
 func (r Request) isFatal(w *manifest.Workload, refusal *Refusal) bool {
 	_, misfit := errors.AsType[*drain.FitError](refusal)
-	return r.Strict || r.Remove || r.Drain == DrainRelay || misfit && !w.Knative && w.PodAnnotation(AnnotationPrefix+"flags") == nil
+	return r.Strict || r.Remove || r.Drain == DrainRelay || misfit && !w.Knative && w.PodAnnotation(manifest.SettingFlags.Annotation()) == nil
 }
 
 func answersTo(w *manifest.Workload, name string) bool {

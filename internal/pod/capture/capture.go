@@ -1,5 +1,5 @@
 // Package capture installs the nftables rules that put the relay in front of ports that have not moved, and
-// finds out whether they are in place. docs/capture.md describes the rules.
+// finds out whether they are in place. rules_linux.go describes them.
 package capture
 
 import (

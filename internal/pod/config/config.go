@@ -75,55 +75,55 @@ type Config struct {
 	args  []string
 }
 
-// New returns the defaults of run or sidecar. A flag is a field above, a line here and a row of docs/flags.md.
+// New returns the defaults of run or sidecar. A flag is a field above and a line here; `make generate` then puts it in the manual.
 func New(sidecar bool) *Config {
 	c := &Config{Sidecar: sidecar, ProbeHeader: http.Header{}}
-	c.add("listen", "ADDRESS", "", "traffic port, or none (default :$PORT, else :8080)", c.setListen)
-	c.add("upstream", "ADDRESS", "", "the app's address; a child gets its port as PORT (default 8081, on any local address)", intoPointer(&c.Upstream, addressOn("")))
-	c.words("protocol", "auto", "auto, or tcp for protocols in which the server speaks first", &c.Protocol, "auto", "tcp")
-	c.addList("route", "ROUTE", "a further port, as LISTEN=UPSTREAM[/tcp]; repeatable", c.addRoute)
-	c.addList("capture", "PORT", "relay a port that has not moved, behind the rules of the capture command; repeatable", intoPorts(&c.Capture))
-	c.addList("watch", "PORT", "drain a port that the app itself serves; alone it implies --listen none; repeatable", intoPorts(&c.Watch))
-	c.add("admin", "ADDRESS", fmt.Sprint(":", DefaultAdminPort), "port for probes, hooks, status and metrics", into(&c.Admin, addressOn("")))
+	c.add("listen", "ADDRESS", "", "the port that clients call, or none to relay nothing (default :$PORT, else :8080)", c.setListen)
+	c.add("upstream", "ADDRESS", "", "where the app listens; run gives it this port as PORT (default 8081)", intoPointer(&c.Upstream, addressOn("")))
+	c.words("protocol", "auto", "give tcp if the server speaks first, as MySQL does", &c.Protocol, "auto", "tcp")
+	c.addList("route", "ROUTE", "a further port to relay, as LISTEN=UPSTREAM[/tcp]; repeatable", c.addRoute)
+	c.addList("capture", "PORT", "relay a port that has not moved, or watch it if the capture rules are missing; repeatable", intoPorts(&c.Capture))
+	c.addList("watch", "PORT", "drain a port of the app without relaying it; repeatable", intoPorts(&c.Watch))
+	c.add("admin", "ADDRESS", fmt.Sprint(":", DefaultAdminPort), "the port for probes, hooks, status and metrics", into(&c.Admin, addressOn("")))
 	if sidecar {
 		c.add("hook-token", "TOKEN", "", "what hooks must send as "+TokenHeader+"; none lets any client drain the pod", into(&c.HookToken, parseToken)).Secret = true
 		c.add("app-container", "NAME", "", "the app's container, so that it can be killed; needs shareProcessNamespace", into(&c.AppContainer, verbatim))
-		c.toggle("app-unheld", "no other container calls a hook of ours, so stay until the app has gone", &c.AppUnheld)
+		c.toggle("app-unheld", "stay until the app has gone, because no container has a hook that holds it", &c.AppUnheld)
 	}
 
 	c.add("grace", "DURATION", "", "the pod's terminationGracePeriodSeconds (assumed to be "+drain.DefaultGrace.String()+"; on Knative, 270s)", intoPointer(&c.Timing.Grace, Duration))
-	c.add("min-wait", "DURATION", "", "shortest drain: how long routing may lag on an idle pod (default "+drain.DefaultMinWait.String()+")", intoPointer(&c.Timing.MinWait, Duration))
-	c.add("max-wait", "DURATION", "", "longest drain (default: what the grace period allows)", intoPointer(&c.Timing.MaxWait, Duration))
-	c.add("quiet", "DURATION", "auto", "silence that means traffic has stopped; auto follows the traffic, from 1s to 10s", into(&c.Timing.Quiet, parseQuiet))
-	c.add("unready-delay", "DURATION", "0s", "keep reporting the app's own readiness this long into the drain", into(&c.Timing.UnreadyDelay, Duration))
+	c.add("min-wait", "DURATION", "", "the shortest drain, which should cover the time that routing lags (default "+drain.DefaultMinWait.String()+")", intoPointer(&c.Timing.MinWait, Duration))
+	c.add("max-wait", "DURATION", "", "the longest drain (default: what the grace period allows)", intoPointer(&c.Timing.MaxWait, Duration))
+	c.add("quiet", "DURATION", "auto", "how long a silence means that traffic has stopped; auto chooses from 1s to 10s", into(&c.Timing.Quiet, parseQuiet))
+	c.add("unready-delay", "DURATION", "0s", "stay ready for this long into the drain", into(&c.Timing.UnreadyDelay, Duration))
 	c.add("stream-grace", "DURATION", "", "end streams this long into the drain (default: leave them to the app)", intoPointer(&c.Timing.StreamGrace, Duration))
-	c.add("stream-spread", "DURATION", "", "time over which streams are then ended (default 5s)", intoPointer(&c.Timing.StreamSpread, Duration))
-	c.add("stop-timeout", "DURATION", "", "least time kept for the app's own clean-up (default "+drain.DefaultStopTimeout.String()+")", intoPointer(&c.Timing.StopTimeout, Duration))
+	c.add("stream-spread", "DURATION", "", "the time over which --stream-grace ends them (default 5s)", intoPointer(&c.Timing.StreamSpread, Duration))
+	c.add("stop-timeout", "DURATION", "", "the least time that the app has after its stop signal (default "+drain.DefaultStopTimeout.String()+")", intoPointer(&c.Timing.StopTimeout, Duration))
 
-	c.add("liveness", "PROBE", "", "/path on the upstream, or an http://, https://, tcp:// or grpc:// URL", into(&c.Liveness, verbatim)).Secret = true
-	c.add("readiness", "PROBE", "", "likewise (default: a TCP connect to the upstream)", into(&c.Readiness, verbatim)).Secret = true
-	c.add("probe-period", "DURATION", "1s", "time between probes of a serving app", into(&c.ProbePeriod, positiveDuration))
-	c.add("liveness-period", "DURATION", "", "time between liveness probes (default: --probe-period)", into(&c.LivenessPeriod, positiveDuration))
-	c.add("probe-timeout", "DURATION", "1s", "time that a probe may take", into(&c.ProbeTimeout, positiveDuration))
-	c.addList("probe-header", "HEADER", "'Name: value' to send with HTTP probes; repeatable", c.addProbeHeader).Secret = true
-	c.add("stall-timeout", "DURATION", "", "kill an app that shows no life for this long; 0 never does (default 60s, with --liveness)", intoPointer(&c.StallTimeout, Duration))
-	c.toggle("watchdog", "act on a stall at any time, not only during termination", &c.Watchdog)
-	c.add("stop-signal", "SIGNAL", "", "signal that stops the app (default: the one received)", into(&c.StopSignal, StopSignal))
-	c.add("dump-signal", "SIGNAL", "", "signal sent first to a stalled app; QUIT makes Go and the JVM print their stacks", into(&c.DumpSignal, Signal))
+	c.add("liveness", "PROBE", "", "how to probe the app's liveness: a path, or an http, https, tcp or grpc URL", into(&c.Liveness, verbatim)).Secret = true
+	c.add("readiness", "PROBE", "", "how to probe its readiness (default: a TCP connection to --upstream)", into(&c.Readiness, verbatim)).Secret = true
+	c.add("probe-period", "DURATION", "1s", "the time between probes", into(&c.ProbePeriod, positiveDuration))
+	c.add("liveness-period", "DURATION", "", "the time between liveness probes (default: --probe-period)", into(&c.LivenessPeriod, positiveDuration))
+	c.add("probe-timeout", "DURATION", "1s", "the time that a probe may take", into(&c.ProbeTimeout, positiveDuration))
+	c.addList("probe-header", "HEADER", "a header for probes, as 'Name: value'; repeatable", c.addProbeHeader).Secret = true
+	c.add("stall-timeout", "DURATION", "", "kill an app that shows no sign of life for this long (default 60s with --liveness; 0 turns it off)", intoPointer(&c.StallTimeout, Duration))
+	c.toggle("watchdog", "kill a stalled app at any time, and not only during termination", &c.Watchdog)
+	c.add("stop-signal", "SIGNAL", "", "the signal that stops the app (default: the one received)", into(&c.StopSignal, StopSignal))
+	c.add("dump-signal", "SIGNAL", "", "a signal that makes a stalled app print its stacks, such as QUIT", into(&c.DumpSignal, Signal))
 
 	c.add("upstream-idle", "DURATION", defaultUpstreamIdle.String(), "close an idle HTTP/1 connection to the app after this long; 0 keeps it", into(&c.UpstreamIdle, Duration))
-	c.words("source", SourceAuto, "where connections to the app come from: loopback, pod (its own address), or auto: loopback only for a client on loopback", &c.Source, SourceAuto, SourceLoopback, SourcePod)
+	c.words("source", SourceAuto, "the address that the app sees behind a moved port: loopback, pod, or auto for loopback only if the client is there", &c.Source, SourceAuto, SourceLoopback, SourcePod)
 	c.toggle("forwarded-for", "add the client's address to X-Forwarded-For", &c.ForwardedFor)
 	c.toggle("proxy-protocol", "start each connection to the app with a PROXY header", &c.ProxyProtocol)
 	c.add("envoy-admin", "URL", "", "drain the pod's own Envoy through its admin port, and relay nothing", c.setEnvoyAdmin).Secret = true
 	c.toggle("envoy-health-header", "put x-envoy-immediate-health-check-fail on HTTP/1 responses while draining", &c.EnvoyHealthHeader)
-	c.words("platform", "auto", "kubernetes, knative, or auto: knative if K_SERVICE and K_REVISION are set", &c.Platform, "auto", "kubernetes", "knative")
-	c.add("notify", "URL", "", "gets one POST of the status when termination begins", into(&c.Notify, parseHTTPURL)).Secret = true
+	c.words("platform", "auto", "kubernetes or knative; auto tells them apart by Knative's variables", &c.Platform, "auto", "kubernetes", "knative")
+	c.add("notify", "URL", "", "a URL that gets one POST when termination begins", into(&c.Notify, parseHTTPURL)).Secret = true
 	c.words("log-format", "", "json or text (default: text on a terminal)", (*string)(&c.LogFormat), string(logging.JSON), string(logging.Text))
-	c.add("termination-log", "FILE", "/dev/termination-log", "gets the report too, if it exists: the container's terminationMessagePath", into(&c.TerminationLog, verbatim))
+	c.add("termination-log", "FILE", "/dev/termination-log", "the container's terminationMessagePath, which gets the report too", into(&c.TerminationLog, verbatim))
 	if !sidecar {
 		c.toggle("keep-port", "leave the app's PORT as it is", &c.KeepPort)
-		c.toggle("fallback-to-logs", "write no termination message when the app crashes, so that the kubelet takes its last log lines", &c.FallbackToLogs)
+		c.toggle("fallback-to-logs", "write no termination message when the app crashes, so that the kubelet shows its log", &c.FallbackToLogs)
 	}
 	return c
 }

@@ -65,7 +65,7 @@ func TestEveryEnvoyConfigurationThatIsShippedOrShownIsValid(t *testing.T) {
 	for _, top := range []string{"README.md", "docs", "examples"} {
 		require.NoError(t, fs.WalkDir(root, top, check))
 	}
-	assert.Subset(t, checked, []string{"examples/envoy/envoy.yaml", "docs/envoy.md"})
+	assert.Subset(t, checked, []string{"examples/envoy/envoy.yaml", "docs/platforms.md"})
 }
 
 func TestNoTimeoutOfTheExampleCutsWhatADrainWaitsFor(t *testing.T) {

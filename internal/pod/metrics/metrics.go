@@ -87,9 +87,9 @@ func (s Sources) collect(out chan<- prometheus.Metric) {
 	family(out, gauge, "build_info", "Always 1, with the version as a label.", "version")(1, s.Version)
 	family(out, gauge, "goroutines", "Goroutines that exist now.")(float64(runtime.NumGoroutine()))
 	family(out, gauge, "drain_limit_seconds", "The longest that a drain may take.")(s.Budget.DrainLimit.Seconds())
-	family(out, gauge, "grace_assumed", "1 if --grace is not set, so that the budget rests on a guess.")(oneIf(s.Budget.GraceAssumed))
+	family(out, gauge, "grace_assumed", "1 if --grace is not set.")(oneIf(s.Budget.GraceAssumed))
 	family(out, gauge, "requests_in_flight", "Requests that are with the app.")(float64(status.InFlight))
-	family(out, gauge, "streams", "Open WebSockets, event streams, streaming calls and opaque connections.")(float64(status.Streams))
+	family(out, gauge, "streams", "Open WebSockets, event streams and streaming calls.")(float64(status.Streams))
 	phase := family(out, gauge, "phase", "1 for the present phase, 0 for the others.", "phase")
 	for _, each := range []drain.Phase{drain.Starting, drain.Serving, drain.Draining, drain.Stopping, drain.Stopped} {
 		phase(oneIf(each == status.Phase), string(each))
@@ -108,18 +108,18 @@ func (s Sources) collect(out chan<- prometheus.Metric) {
 
 func collectRelay(out chan<- prometheus.Metric, stats proxy.Stats) {
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
-	requests := family(out, counter, "requests_total", "Requests that have ended, without probes: served, cut by the app, the relay or a shutdown, or abandoned by their client.", "result")
+	requests := family(out, counter, "requests_total", "Requests that were served, cut, or abandoned by their client.", "result")
 	requests(float64(stats.Served), "served")
 	requests(float64(stats.Cut), "cut")
 	requests(float64(stats.Abandoned), "abandoned")
 	family(out, counter, "streams_closed_total", "Streams that a drain has ended.")(float64(stats.StreamsClosed))
-	family(out, counter, "streams_cut_total", "Streams that ended without their protocol's orderly end.")(float64(stats.StreamsCut))
+	family(out, counter, "streams_cut_total", "Streams that had no proper end.")(float64(stats.StreamsCut))
 	family(out, counter, "connections_accepted_total", "Connections accepted on the traffic ports.")(float64(stats.Accepted))
 	family(out, gauge, "connections", "Open client connections.")(float64(stats.Connections))
 	family(out, gauge, "buffered_bytes", "Memory that holds unfinished heads, and data for slow peers.")(float64(stats.BufferedBytes))
 	family(out, gauge, "overloaded", "1 while a capturing relay leaves new connections to the app, for lack of resources.")(oneIf(stats.Overloaded))
 	family(out, counter, "overloads_total", "Times that a capturing relay has become overloaded.")(float64(stats.Overloads))
-	problems := family(out, counter, "problems_total", "Faults that the relay met, by kind.", "problem")
+	problems := family(out, counter, "problems_total", "Faults that the relay met, which its log describes.", "problem")
 	for name, count := range stats.Problems {
 		problems(float64(count), name)
 	}

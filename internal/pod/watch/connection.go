@@ -41,7 +41,7 @@ func (w *Watch) see(socket *sockdiag.Socket) *connection {
 	c, port := w.connections[socket.Cookie], socket.Local.Port()
 	w.answering[port] = w.answering[port] || socket.Sent > 0
 	// A dial is noted only after it has connected, so the question stays open until the first bytes.
-	if _, own := w.own[socket.Cookie]; own || (c == nil || c.ClientSpoke.IsZero()) && w.config.Own.made(socket) {
+	if _, own := w.own[socket.Cookie]; own || (c == nil || c.ClientSpoke.IsZero()) && w.config.Own.claim(socket) {
 		delete(w.connections, socket.Cookie)
 		w.own[socket.Cookie] = w.now
 		return nil

@@ -51,8 +51,8 @@ func (o *Own) keep(port uint16, since time.Time) {
 	})
 }
 
-// made says whether this process is at the other end of one of the app's sockets. It says so once for each dial.
-func (o *Own) made(socket *sockdiag.Socket) bool {
+// claim says whether this process is at the other end of one of the app's sockets. It says so once for each dial.
+func (o *Own) claim(socket *sockdiag.Socket) bool {
 	source := socket.Remote
 	if isLocal(socket) {
 		source = netip.AddrPortFrom(netip.Addr{}, source.Port())

@@ -65,8 +65,8 @@ func (l *Ledger) Forfeit(r *PendingACKs, clientLeft bool) {
 	r.pending = nil
 }
 
-// Draft returns a copy, for a [Ledger.Draft].
-func (r PendingACKs) Draft() *PendingACKs {
+// Clone returns a copy, for a [Ledger.Clone].
+func (r PendingACKs) Clone() *PendingACKs {
 	r.pending = slices.Clone(r.pending)
 	return &r
 }

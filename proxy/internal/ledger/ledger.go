@@ -98,7 +98,7 @@ func (l *Ledger) recycle(q *Request) {
 	}
 }
 
-// Count is Close for a [Ledger.Draft], whose requests go on.
+// Count is Close for a [Ledger.Clone], whose requests go on.
 func (l *Ledger) Count(q *Request, result Result) {
 	result = l.resultOf(q, result)
 	if l.Add(result, 1); result == Cut {
@@ -150,8 +150,8 @@ func (l *Ledger) EndDrain() {
 	}
 }
 
-// Draft returns a copy, to take the losses that an exit now would bring.
-func (l Ledger) Draft() *Ledger {
+// Clone returns a copy, to take the losses that an exit now would bring.
+func (l Ledger) Clone() *Ledger {
 	l.oldestCut, l.spare = slices.Clone(l.oldestCut), nil
 	return &l
 }

@@ -28,8 +28,8 @@ type Memory struct {
 // Total is all that is buffered.
 func (m *Memory) Total() int { return m.held + m.queued }
 
-// Hold adds a copy of p to a buffer that counts as held.
-func (m *Memory) Hold(b *Buffer, p []byte) { b.append(p, &m.held) }
+// Keep adds a copy of p to a buffer that counts as held.
+func (m *Memory) Keep(b *Buffer, p []byte) { b.append(p, &m.held) }
 
 func (m *Memory) queue(b *Buffer, p []byte) { b.append(p, &m.queued) }
 

@@ -65,8 +65,8 @@ func (s *SocketState) Pass(p []byte) {
 	s.Expendable = 0
 }
 
-// Say queues a copy of the relay's own bytes.
-func (s *SocketState) Say(p []byte) {
+// QueueOwn queues a copy of the relay's own bytes.
+func (s *SocketState) QueueOwn(p []byte) {
 	s.memory.queue(&s.out, s.takeView())
 	s.memory.queue(&s.out, p)
 }
@@ -96,10 +96,10 @@ func (s *SocketState) Position() uint64 { return s.written + uint64(s.Queued()) 
 // bytes, so take has to flush them.
 func (s *SocketState) Offer(fresh []byte, take func([]byte) int) {
 	if s.Held.Empty() {
-		s.memory.Hold(&s.Held, fresh[take(fresh):])
+		s.memory.Keep(&s.Held, fresh[take(fresh):])
 		return
 	}
-	s.memory.Hold(&s.Held, fresh)
+	s.memory.Keep(&s.Held, fresh)
 	s.Held.discard(take(s.Held.Bytes()))
 	s.Held.shrink()
 }

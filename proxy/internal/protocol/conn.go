@@ -185,7 +185,7 @@ func (c *Conn) noteUse() {
 
 // mustCut says whether a response is to be broken off now. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) mustCut(q *ledger.Request) bool {
-	return c.Mode.Cutting && (q.IsStream(c.Now) || q.EndlessFrom != 0 && c.Reached(q.EndlessFrom))
+	return c.Mode.Cutting && (q.IsStream(c.Now) || q.EndlessFrom != 0 && c.ReachedOrWake(q.EndlessFrom))
 }
 
 // IsHTTP1 says whether that is what the connection speaks now.
@@ -194,8 +194,8 @@ func (c *Conn) IsHTTP1() bool {
 	return is
 }
 
-// Reached says whether a time has come. If not, it asks for a tick then.
-func (c *Conn) Reached(at loop.Instant) bool {
+// ReachedOrWake says whether a time has come. If not, it asks for a tick then.
+func (c *Conn) ReachedOrWake(at loop.Instant) bool {
 	if c.Now < at {
 		c.link.Wake(at)
 	}
@@ -204,7 +204,7 @@ func (c *Conn) Reached(at loop.Instant) bool {
 
 // retiring says whether the client is to be told to go. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) retiring() bool {
-	return c.Leaving || c.Finishing() || c.OutOfRoom() && !(c.Options.Transparent && c.MustStay) || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.Reached(c.Accepted+minLifetime))
+	return c.Leaving || c.Finishing() || c.OutOfRoom() && !(c.Options.Transparent && c.MustStay) || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.ReachedOrWake(c.Accepted+minLifetime))
 }
 
 // streamsDue says whether the streams are to end now. If that is only a matter of time, it asks for a tick then.
@@ -215,7 +215,7 @@ func (c *Conn) streamsDue() bool {
 	if c.EndAt == 0 {
 		c.EndAt = c.Now + minLifetime
 	}
-	return c.Reached(max(c.EndAt, c.Accepted+minLifetime))
+	return c.ReachedOrWake(max(c.EndAt, c.Accepted+minLifetime))
 }
 
 // WaitsForNextApp says whether the connection's requests are none of the present app's business.

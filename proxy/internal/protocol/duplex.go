@@ -36,7 +36,7 @@ func (c *Conn) takeOver(next Protocol) {
 // ends counts the connection's end, unless it has had one.
 func (d *duplex) ends(how ledger.Result) {
 	if d.entry != nil {
-		d.conclude(d.entry, how)
+		d.countWhenDelivered(d.entry, how)
 		d.entry = nil
 	}
 }

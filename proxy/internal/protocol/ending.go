@@ -6,20 +6,20 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/ledger"
 )
 
-// conclude ends a request or a stream with the bytes that have been queued so far.
-func (c *Conn) conclude(q *ledger.Request, end ledger.Result) {
+// countWhenDelivered ends a request or a stream with the bytes that have been queued so far.
+func (c *Conn) countWhenDelivered(q *ledger.Request, end ledger.Result) {
 	c.Ledger.Await(&c.PendingACKs, q, end, c.client.Position())
 }
 
-// GiveUp accounts for the unfinished requests, and stops relaying.
-func (c *Conn) GiveUp(how ledger.Result) {
-	c.Protocol.eachRequest(func(q *ledger.Request) { c.lose(q, how) })
+// StopRelaying accounts for the unfinished requests, and stops relaying.
+func (c *Conn) StopRelaying(how ledger.Result) {
+	c.Protocol.eachRequest(func(q *ledger.Request) { c.countLoss(q, how) })
 	c.Protocol = Discarding{}
 }
 
-// lose does not blame anyone else for the request of a client that has sent FIN, which has nearly always gone.
+// countLoss does not blame anyone else for the request of a client that has sent FIN, which has nearly always gone.
 // A drain's report has to be sure, so there the client is asked.
-func (c *Conn) lose(q *ledger.Request, how ledger.Result) {
+func (c *Conn) countLoss(q *ledger.Request, how ledger.Result) {
 	switch {
 	case how != ledger.Cut || !c.client.EOF:
 		c.Ledger.Close(q, how)
@@ -43,7 +43,7 @@ func (c *Conn) BreakOff() {
 
 func (c *Conn) end(reset bool) {
 	after := c.Protocol.after()
-	if c.GiveUp(ledger.Cut); !c.client.EOF {
+	if c.StopRelaying(ledger.Cut); !c.client.EOF {
 		c.Protocol = after
 	}
 	c.link.Linger(reset)

@@ -35,11 +35,11 @@ func (h *http1) relayEvents(p []byte) int {
 		h.client.Pass(run)
 	case data && len(run) > 0:
 		h.edited = append(strconv.AppendInt(h.edited[:0], int64(len(run)), 16), "\r\n"...)
-		h.client.Say(h.edited)
+		h.client.QueueOwn(h.edited)
 		h.client.Pass(run)
-		h.client.Say([]byte("\r\n"))
+		h.client.QueueOwn([]byte("\r\n"))
 	case h.responseBody.Done():
-		h.client.Say([]byte(lastChunk))
+		h.client.QueueOwn([]byte(lastChunk))
 	}
 
 	if h.afterBody(err); h.Protocol == h && h.events == events && h.tickEventStream() {
@@ -59,9 +59,9 @@ func (h *http1) endEventStream() bool {
 		return false
 	}
 	if !byClose {
-		h.client.Say([]byte(lastChunk))
+		h.client.QueueOwn([]byte(lastChunk))
 	}
-	h.conclude(h.dequeue(), ledger.StreamClosed)
+	h.countWhenDelivered(h.dequeue(), ledger.StreamClosed)
 	return true
 }
 

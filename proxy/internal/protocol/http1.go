@@ -84,7 +84,7 @@ func (h *http1) forwardBody(p []byte) int {
 }
 
 func (h *http1) forwardHead(p []byte) int {
-	if h.first != nil && h.holdsBack() {
+	if h.first != nil && h.pausePipeline() {
 		return 0
 	}
 	// Some clients send a line end after a body. It starts no request, so it needs no app.
@@ -105,15 +105,15 @@ func (h *http1) forwardHead(p []byte) int {
 		if h.first == nil {
 			h.malformed(h.client, err)
 		}
-		return h.refuse(http.StatusBadRequest, false)
+		return h.answerAndClose(http.StatusBadRequest, false)
 	}
 	isProbe, probe := classify(h.route.Probes, head.Method, head.Target, head.UserAgent)
 	toHEAD := string(head.Method) == http.MethodHead
 	switch {
 	case probe != nil && h.Draining() && probe.Passes():
-		return h.refuse(http.StatusOK, toHEAD)
+		return h.answerAndClose(http.StatusOK, toHEAD)
 	case probe != nil && h.Draining():
-		return h.refuse(http.StatusServiceUnavailable, toHEAD)
+		return h.answerAndClose(http.StatusServiceUnavailable, toHEAD)
 	case h.first != nil && h.retiring() && (h.queued > 1 || !h.responding):
 		if h.pipelinedLate++; h.pipelinedLate > maxPipelinedLate {
 			h.retired = true
@@ -124,8 +124,8 @@ func (h *http1) forwardHead(p []byte) int {
 	return size
 }
 
-// holdsBack pauses the client if its next bytes have to wait for a response.
-func (h *http1) holdsBack() bool {
+// pausePipeline pauses the client if its next bytes have to wait for a response.
+func (h *http1) pausePipeline() bool {
 	// After a request that may switch protocols, only its response tells what the next bytes are.
 	h.client.Paused = h.last.MayTunnel || h.queued >= maxPipelined
 	return h.client.Paused
@@ -136,13 +136,13 @@ func (h *http1) awaitHead(size int) int {
 		h.headBegan = h.Now
 	}
 	if status := h.refusalOfPartialHead(size, h.headBegan); status != 0 {
-		return h.refuse(status, false)
+		return h.answerAndClose(status, false)
 	}
 	return 0
 }
 
-// refuse gives the relay's own answer in its turn, which is after the app's to any earlier requests.
-func (h *http1) refuse(status int, toHEAD bool) int {
+// answerAndClose gives the relay's own answer in its turn, which is after the app's to any earlier requests.
+func (h *http1) answerAndClose(status int, toHEAD bool) int {
 	if h.first != nil {
 		h.client.Paused = true
 	} else if !h.passOn() {
@@ -154,7 +154,7 @@ func (h *http1) refuse(status int, toHEAD bool) int {
 
 func (h *http1) forward(head *h1.Head, raw []byte, isProbe, toHEAD bool) {
 	// The loop may be too busy to have run the timer that does this.
-	if h.first == nil && h.shouldDropIdleApp() {
+	if h.first == nil && h.checkIdleApp() {
 		h.link.DropApp(false)
 	}
 	var q *ledger.Request
@@ -181,7 +181,7 @@ func (h *http1) forward(head *h1.Head, raw []byte, isProbe, toHEAD bool) {
 	h.link.NeedApp(isProbe)
 	if h.Options.ForwardedFor {
 		h.edited = head.AppendForwarded(h.edited[:0], raw, h.link.ClientAddress())
-		h.app.Say(h.edited)
+		h.app.QueueOwn(h.edited)
 	} else {
 		h.app.Pass(raw)
 	}
@@ -200,7 +200,7 @@ func (h *http1) becomeIdle() {
 func (h *http1) Tick() {
 	if h.headBegan != 0 && !h.client.Paused && !h.retired {
 		if status := h.refusalOfPartialHead(0, h.headBegan); status != 0 {
-			h.refuse(status, false)
+			h.answerAndClose(status, false)
 		}
 	}
 	switch {
@@ -215,7 +215,7 @@ func (h *http1) Tick() {
 }
 
 func (h *http1) tickIdle() {
-	switch dropApp := h.shouldDropIdleApp(); {
+	switch dropApp := h.checkIdleApp(); {
 	case h.Mode.Closed && h.client.Held.Empty(), dropApp && (h.clientCloses || h.appCloses), h.bound && h.Mode.Holding:
 		h.Finish()
 	case dropApp:
@@ -223,8 +223,8 @@ func (h *http1) tickIdle() {
 	}
 }
 
-// shouldDropIdleApp gets ahead of the app's own keep-alive timer, whose close could cross a request.
-func (h *http1) shouldDropIdleApp() bool {
+// checkIdleApp gets ahead of the app's own keep-alive timer, whose close could cross a request.
+func (h *http1) checkIdleApp() bool {
 	idle := h.Options.UpstreamIdle
 	if !h.app.Open || h.bound {
 		return false
@@ -235,7 +235,7 @@ func (h *http1) shouldDropIdleApp() bool {
 		h.link.Wake(h.Now + unsentRecheck)
 		return false
 	}
-	return h.Mode.Holding || idle > 0 && h.Reached(h.Now+h.appIdleSince+idle-h.Wall)
+	return h.Mode.Holding || idle > 0 && h.ReachedOrWake(h.Now+h.appIdleSince+idle-h.Wall)
 }
 
 func (h *http1) ClientEnded() {

@@ -111,7 +111,7 @@ func (h *http1) beginResponse(head *h1.Head, raw []byte) {
 	if h.queued == 1 && (h.retired || h.retiring() && h.client.Held.Empty()) {
 		h.retired = true
 		h.edited = h1.AppendClosing(h.edited[:0], raw)
-		h.client.Say(h.edited)
+		h.client.QueueOwn(h.edited)
 	} else {
 		h.client.Pass(raw)
 	}
@@ -165,7 +165,7 @@ func (h *http1) dequeue() *ledger.Request {
 }
 
 func (h *http1) endResponse() {
-	h.conclude(h.dequeue(), ledger.Served)
+	h.countWhenDelivered(h.dequeue(), ledger.Served)
 	h.afterResponse()
 }
 
@@ -191,10 +191,10 @@ func (h *http1) switchProtocols(head *h1.Head) {
 		h.becomeHTTP2(q)
 		h.client.Unpause()
 	case inStep && head.UpgradesTo("websocket"):
-		h.conclude(q, ledger.Served)
+		h.countWhenDelivered(q, ledger.Served)
 		h.becomeWebSocket()
 	default:
-		h.conclude(q, ledger.Served)
+		h.countWhenDelivered(q, ledger.Served)
 		h.tunnel()
 	}
 }
@@ -206,10 +206,10 @@ func (h *http1) AppEnded(reset bool) {
 		h.Finish()
 		return
 	}
-	h.client.Say(h.app.Held.Bytes())
+	h.client.QueueOwn(h.app.Held.Bytes())
 	if h.responseBody.EndsByClose() && !reset {
 		h.appCloses = true
-		h.conclude(h.dequeue(), ledger.Served)
+		h.countWhenDelivered(h.dequeue(), ledger.Served)
 	}
 	h.end(reset && h.first != nil && (h.responding || !h.appCloses))
 }

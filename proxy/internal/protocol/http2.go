@@ -141,7 +141,7 @@ func (h *http2) openStream(block []byte) {
 	}
 	if h.Options.ForwardedFor {
 		h.edited = h2.AppendWithField(h.edited[:0], block, "x-forwarded-for", h.link.ClientAddress())
-		h.app.Say(h.edited)
+		h.app.QueueOwn(h.edited)
 	} else {
 		h.app.Pass(block)
 	}
@@ -221,7 +221,7 @@ func (h *http2) respond(q *ledger.Request, frame *h2.Reader, piece []byte) {
 		if h.remove(frame.Stream); !q.Uncounted {
 			h.answered = h.Now
 		}
-		h.conclude(q, ledger.Served)
+		h.countWhenDelivered(q, ledger.Served)
 		h.MoreComing = h.MoreComing || len(h.streams) >= gatherStreams
 	case frame.Type == h2.Data && q.IsGRPC:
 		q.Messages.Scan(frame.Content(piece))

@@ -59,12 +59,12 @@ func (h *http2) canSpeak() bool { return h.appSpoke && h.toClient.BetweenFrames(
 
 // speak sends frames that an exit need not wait for: a client that has vanished has lost nothing by them.
 func (h *http2) speak(frames []byte) {
-	h.client.Say(frames)
+	h.client.QueueOwn(frames)
 	h.client.Expendable += uint16(len(frames))
 }
 
 func (h *http2) Tick() {
-	if h.pieceBegan != 0 && h.app.Queued() == 0 && h.Reached(h.pieceBegan+headTimeout) {
+	if h.pieceBegan != 0 && h.app.Queued() == 0 && h.ReachedOrWake(h.pieceBegan+headTimeout) {
 		if !h.passOn() {
 			h.link.Warn(HeadTimeout, nil)
 			h.goAway(h2.ProtocolError)
@@ -80,12 +80,12 @@ func (h *http2) Tick() {
 	}
 	if !h.canSpeak() {
 		// An app that has said nothing has no request either, and is not waited for.
-		if !h.appSpoke && len(h.streams) == 0 && h.Finishing() && h.Reached(h.Accepted+ackTimeout) {
+		if !h.appSpoke && len(h.streams) == 0 && h.Finishing() && h.ReachedOrWake(h.Accepted+ackTimeout) {
 			h.Finish()
 		}
 		return
 	}
-	if h.warning.sent == 0 && h.clientIsIdle() {
+	if h.warning.sent == 0 && h.awaitIdleClient() {
 		h.warn()
 	}
 	if h.warning.sent == 0 || !h.clientKnows() {
@@ -115,7 +115,7 @@ func (h *http2) endStreams() {
 	for id, q := range h.streams {
 		if _, isEventStream := h.events[id]; !isEventStream && h.canSpeak() && q.IsStream(h.Now) {
 			h.remove(id)
-			h.conclude(q, ledger.StreamClosed)
+			h.countWhenDelivered(q, ledger.StreamClosed)
 		}
 	}
 	h.goAway(h2.NoError)
@@ -129,15 +129,15 @@ func (h *http2) giveStreamsTheirEnds() {
 		case !h.canSpeak() || !q.IsStream(h.Now):
 			continue
 		case isEventStream && (events == nil || events.BetweenEvents()):
-			h.client.Say(h2.AppendEndStream(nil, id))
+			h.client.QueueOwn(h2.AppendEndStream(nil, id))
 		case q.IsGRPC && q.Messages.Between():
-			h.client.Say(h2.AppendUnavailable(nil, id))
+			h.client.QueueOwn(h2.AppendUnavailable(nil, id))
 		default:
 			continue
 		}
 		h.client.Expendable = 0
 		h.remove(id)
-		h.conclude(q, ledger.StreamClosed)
+		h.countWhenDelivered(q, ledger.StreamClosed)
 	}
 }
 
@@ -148,21 +148,21 @@ func (h *http2) saveStreams() {
 	}
 }
 
-// clientIsIdle holds the app's frames back for one round trip on a busy connection. nghttp2, and so Node,
+// awaitIdleClient holds the app's frames back for one round trip on a busy connection. nghttp2, and so Node,
 // fails a call that it has queued but not written when it reads any GOAWAY, and a response that comes just
 // before the GOAWAY is what makes a caller queue its next one.
-func (h *http2) clientIsIdle() bool {
+func (h *http2) awaitIdleClient() bool {
 	switch now := h.Now; {
 	case h.idleCheck.acked != 0:
-		return h.Reached(h.idleCheck.acked + idleAckDelay)
+		return h.ReachedOrWake(h.idleCheck.acked + idleAckDelay)
 	case h.idleCheck.sent != 0:
-		return h.Reached(h.idleCheck.sent + ackTimeout)
+		return h.ReachedOrWake(h.idleCheck.sent + ackTimeout)
 	case h.appWarned || h.answered == 0 || now-h.answered >= ackTimeout:
 		return true
 	default:
 		h.speak(h2.AppendPing(nil, idlePing))
 		h.idleCheck.sent, h.app.Paused = now, true
-		return h.Reached(now + ackTimeout)
+		return h.ReachedOrWake(now + ackTimeout)
 	}
 }
 
@@ -177,11 +177,11 @@ func (h *http2) clientKnows() bool {
 	ending := h.Finishing() || h.OutOfRoom() || h.Mode.EndingStreams && len(h.streams) > 0
 	switch {
 	case h.warning.acked == 0:
-		return ending && h.Reached(h.warning.sent+ackTimeout)
+		return ending && h.ReachedOrWake(h.warning.sent+ackTimeout)
 	case ending:
-		return h.Reached(h.warning.acked + lastAckDelay)
+		return h.ReachedOrWake(h.warning.acked + lastAckDelay)
 	default:
-		return h.Reached(h.warning.acked + ackDelay)
+		return h.ReachedOrWake(h.warning.acked + ackDelay)
 	}
 }
 
@@ -200,17 +200,17 @@ func (h *http2) onlyEndableStreamsLeft() bool {
 		}
 	}
 	if streaming {
-		return h.streamsDue() && h.messagesAreWhole()
+		return h.streamsDue() && h.awaitWholeMessages()
 	}
 	return h.Finishing()
 }
 
-// messagesAreWhole waits for a moment when every gRPC call can be given its trailers, but not for long.
-func (h *http2) messagesAreWhole() bool {
+// awaitWholeMessages waits for a moment when every gRPC call can be given its trailers, but not for long.
+func (h *http2) awaitWholeMessages() bool {
 	h.streamsWereDue = cmp.Or(h.streamsWereDue, h.Now)
 	for _, q := range h.streams {
 		if q.IsGRPC && !q.Messages.Between() {
-			return h.Reached(h.streamsWereDue + messageTimeout)
+			return h.ReachedOrWake(h.streamsWereDue + messageTimeout)
 		}
 	}
 	return true

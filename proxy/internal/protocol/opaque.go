@@ -27,7 +27,7 @@ func (c *Conn) startOpaque() {
 
 // tunnel turns a connection that has its app into an opaque one.
 func (c *Conn) tunnel() {
-	c.GiveUp(ledger.Unseen)
+	c.StopRelaying(ledger.Unseen)
 	o := c.newOpaque()
 	o.turns.AppSpoke = c.Running()
 	c.takeOver(o)

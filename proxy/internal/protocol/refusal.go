@@ -55,7 +55,7 @@ func (c *Conn) refusalOfPartialHead(size int, began loop.Instant) int {
 		return http.StatusRequestHeaderFieldsTooLarge
 	case size > 0 && !c.mayHold(size):
 		return http.StatusServiceUnavailable
-	case c.Reached(began + headTimeout):
+	case c.ReachedOrWake(began + headTimeout):
 		c.link.Warn(HeadTimeout, nil)
 		return http.StatusRequestTimeout
 	default:
@@ -71,5 +71,5 @@ func (c *Conn) answer(status int, toHEAD bool) {
 	if !toHEAD {
 		c.edited = append(c.edited, body...)
 	}
-	c.client.Say(c.edited)
+	c.client.QueueOwn(c.edited)
 }

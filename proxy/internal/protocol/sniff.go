@@ -51,7 +51,7 @@ func (s *sniffer) fromClient(p []byte) int {
 		s.searched = len(p)
 		s.awaitMore(p)
 	default:
-		if s.Memory.Hold(&s.Preamble, p[:n]); s.Options.Transparent {
+		if s.Memory.Keep(&s.Preamble, p[:n]); s.Options.Transparent {
 			s.app.Pass(p[:n])
 		}
 		s.pastPreamble, s.searched, s.began = true, 0, 0
@@ -169,11 +169,11 @@ func (s *sniffer) Tick() {
 	case s.likelyHTTP && !s.Options.Transparent || s.searched > 0 && s.Options.ForwardedFor:
 		s.enforceHeadLimits(0)
 	case s.searched > 0:
-		if s.Reached(s.giveUpAt()) {
+		if s.ReachedOrWake(s.giveUpAt()) {
 			s.becomeOpaque()
 			s.client.Unpause()
 		}
-	case s.Mode.Closed && !s.Options.Transparent && s.Reached(s.Accepted+firstByteTimeout):
+	case s.Mode.Closed && !s.Options.Transparent && s.ReachedOrWake(s.Accepted+firstByteTimeout):
 		s.Finish()
 	}
 }

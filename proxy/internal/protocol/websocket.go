@@ -72,7 +72,7 @@ func (w *websocket) AppEnded(reset bool) {
 }
 
 func (w *websocket) goAway() {
-	w.client.Say([]byte(ws.GoingAway))
+	w.client.QueueOwn([]byte(ws.GoingAway))
 	w.ends(ledger.StreamClosed)
 }
 
@@ -95,7 +95,7 @@ func (w *websocket) Tick() {
 		}
 	}
 	over := w.toApp.Closed() && w.toClient.Closed() || w.app.EOF
-	if w.Mode.Cutting || w.closing != 0 && (over || w.Reached(w.closing+closeHandshakeLimit)) {
+	if w.Mode.Cutting || w.closing != 0 && (over || w.ReachedOrWake(w.closing+closeHandshakeLimit)) {
 		w.Finish()
 	}
 }
