@@ -168,7 +168,7 @@ func (b Budget) remedy() string {
 	if b.knative {
 		return "raise timeoutSeconds, and --grace with it"
 	}
-	return "raise --grace and the pod's grace period, which injecting with a longer --max-wait does"
+	return "raise --grace and the pod's grace period, or in an injected pod set --max-wait"
 }
 
 func (b Budget) deadlineSum() string {

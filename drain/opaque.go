@@ -99,11 +99,12 @@ func (m *OpaqueMeter) LastArrival() time.Time { return m.last }
 // Fast says whether arrivals have lately come faster than probes and health checks could explain.
 func (m *OpaqueMeter) Fast(now time.Time) bool { return now.Sub(m.lastFast) < checksWindow }
 
-// MayBeTraffic says whether there has lately been more than one round of probes or, beside a relay, more than the fastest
-// probes bring. They may have been health checks, so they do not hold a drain, but one that ends among them cannot be called clean.
+// MayBeTraffic says whether there has lately been more than one round of probes. They may have been health checks, so they
+// do not hold a drain, but one that ends among them cannot be called clean. The fastest probes are excused too where the
+// clients are known to be elsewhere: behind a relay, or in fast traffic that has just ended.
 func (m *OpaqueMeter) MayBeTraffic(now time.Time, besideRelay bool) bool {
 	excused := probesInARound
-	if besideRelay {
+	if besideRelay || now.Sub(m.lastFast) < 2*checksWindow {
 		excused = mostProbes
 	}
 	return now.Sub(m.recent[(m.next+mostChecks-excused-1)%mostChecks]) < checksWindow

@@ -121,6 +121,21 @@ func TestAPortWithOpaqueTrafficStaysOpenForAsLongAsTheAppsOwn(t *testing.T) {
 	client.tell(app, "\x17")
 }
 
+func TestAResetOfAnOpaqueConnectionIsACutOnlyIfItsClientWasWaiting(t *testing.T) {
+	for answered, cut := range map[bool]uint64{true: 0, false: 1} {
+		r := newRig(t, proxy.Config{})
+		client, app := r.open("\x16")
+		if r.Retire(); answered {
+			app.tell(client, "\x17")
+		}
+		app.reset()
+		client.expectReset("")
+		counters := r.Counters()
+		assert.Equal(t, cut, counters.StreamsCut)
+		assert.True(t, counters.Unsure)
+	}
+}
+
 func TestAQuickOpaqueAnswerInThinTrafficIsNoSignOfLife(t *testing.T) {
 	r := newRig(t, proxy.Config{})
 	client, app := r.open("\x16")

@@ -29,7 +29,8 @@ func runVariedApp(graceful bool) {
 	// A test that fails must not leave it behind.
 	time.AfterFunc(testproc.Timeout, func() { os.Exit(99) })
 	released, stopping := make(chan struct{}), make(chan struct{})
-	var sockets sync.WaitGroup
+	// Each open WebSocket holds this for reading. Unlike a WaitGroup, it may be taken while the exit waits.
+	var sockets sync.RWMutex
 	server := &http.Server{Handler: variedRoutes(released, stopping, &sockets), Protocols: new(http.Protocols)}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
@@ -53,12 +54,12 @@ func runVariedApp(graceful bool) {
 		err = server.Shutdown(ctx)
 		cancel()
 	}
-	sockets.Wait()
+	sockets.Lock()
 	os.Exit(0)
 }
 
 // variedRoutes keep on whether or not the client is there, as most apps do.
-func variedRoutes(released, stopping <-chan struct{}, sockets *sync.WaitGroup) http.Handler {
+func variedRoutes(released, stopping <-chan struct{}, sockets *sync.RWMutex) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query, id := r.URL.Query(), r.Header.Get("Id")
 		fmt.Printf("app ran %s.\n", id)

@@ -167,7 +167,7 @@ func TestAPlanSaysWhatEachWorkloadWouldGet(t *testing.T) {
 		got := runManifestCommand(chart, "inject", "--image=proxy:1", "--dry-run", "--output=json", flag)
 		assert.Equal(t, code, got.code)
 		assert.JSONEq(t, `{"workloads": [
-			{"object": "Deployment/web", "action": "capture", "reason": "captures 8080 (as a watch, unless capture's rules are installed)"},
+			{"object": "Deployment/web", "action": "capture", "reason": "captures 8080 if the node agent is there, and otherwise watches"},
 			{"object": "Pod/iis", "action": "skip", "reason": "its pods can run on Windows, and shutdownproxy cannot"}]}`, got.stdout)
 	}
 	assert.Regexp(t, `^Deployment/web +capture +captures.*\nPod/iis +skip`, runManifestCommand(chart, "inject", "--image=proxy:1", "--dry-run").stdout)

@@ -88,6 +88,7 @@ func (w *Watch) release() {
 	r.released = true
 	for _, c := range w.connections {
 		c.over = !w.isOpen(c) && !c.ClientSpoke.IsZero()
+		w.doubtIf(c.over && !c.ClientClosed && c.AwaitsAnswer())
 		// Health checks use kept connections too, but they are neither fast nor left waiting.
 		if w.isOpen(c) && c.arrivals > 1 && (fast && w.now.Sub(c.ClientSpoke) < drain.UnclearWait || c.AwaitsAnswer()) {
 			r.persistent++

@@ -51,6 +51,9 @@ func (c *Conn) end(reset bool) {
 
 // NoApp ends a connection for which the app could not be reached.
 func (c *Conn) NoApp() {
+	if o, isOpaque := c.Protocol.(*opaque); isOpaque {
+		o.forgetUnclearLoss()
+	}
 	answers := c.IsHTTP1() && !c.Options.Transparent
 	if answers {
 		c.answer(http.StatusBadGateway, false)

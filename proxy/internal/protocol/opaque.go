@@ -75,7 +75,21 @@ func (o *opaque) AppEnded(reset bool) {
 	if o.used() && !o.client.EOF {
 		o.noteDoubt()
 	}
+	if reset {
+		o.forgetUnclearLoss()
+	}
 	o.duplex.AppEnded(reset)
+}
+
+// forgetUnclearLoss keeps a reset from counting as a cut, unless the client was clearly waiting. An app also resets a
+// connection by closing it with the client's goodbye unread, and one that came after the drain may be only a probe.
+func (o *opaque) forgetUnclearLoss() {
+	cameLate := o.Mode.Closed && o.turns.AppSpoke.IsZero() && o.Running().Sub(o.turns.Opened) < drain.CheckTime
+	if o.entry != nil && (!o.turns.AwaitsAnswer() || cameLate) {
+		o.noteDoubt()
+		o.Ledger.Close(o.entry, ledger.Unseen)
+		o.entry = nil
+	}
 }
 
 func (o *opaque) Tick() {
