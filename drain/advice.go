@@ -210,7 +210,7 @@ func (s *shutdown) trafficAdvice(r *Report, counters Counters) advice {
 	// The rest is about a Service and its routing. On Knative those lead only to queue-proxy, which has waited for them.
 	case s.budget.knative:
 		return advice{}
-	case r.LateConnections > 0:
+	case s.refusedClients(counters):
 		return advicef(AdviceLateConnections, "%d connections came after the port had closed: unless they were health checks, raise --min-wait.", r.LateConnections)
 	case r.LastArrivalSeconds == nil && r.RequestsCut == 0 && r.Observed == ObservedRequests && r.Capture == "":
 		return advice{AdviceCheckTargetPort, "No request ever came through: if the pod had traffic, its Service may bypass shutdownproxy, so check the targetPort."}

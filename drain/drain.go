@@ -137,6 +137,8 @@ type Counters struct {
 	Overloads uint64
 	// LateConnections counts those refused after Close.
 	LateConnections uint64
+	// Probed means that probes come to the app's ports, and so may be among those.
+	Probed bool
 	// BypassConnections counts those that brought a request straight to a relayed app.
 	BypassConnections uint64
 	// PersistentClients counts the watched connections that had lately brought one request after another at Close or Hold.

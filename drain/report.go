@@ -146,12 +146,21 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 		return OutcomeAppExited
 	case counters.Cut+counters.StreamsCut > 0 || counters.NewServerErrors:
 		return OutcomeCut
-	// A late connection may have been only a health check.
-	case counters.Unsure || counters.LateConnections > 0 || s.leftTrafficBehind() || s.lostToQueueProxy(counters):
+	case counters.Unsure || s.refusedClients(counters) || s.leftTrafficBehind() || s.lostToQueueProxy(counters):
 		return OutcomeUnknown
 	default:
 		return OutcomeClean
 	}
+}
+
+// refusedClients says whether more connections came too late than a readiness probe explains. The kubelet
+// goes on with that probe until the pod has gone, once a second at most.
+func (s *shutdown) refusedClients(counters Counters) bool {
+	var probes uint64
+	if counters.Probed {
+		probes = 1 + uint64(s.pod.now.Sub(s.drained.at)/time.Second)
+	}
+	return counters.LateConnections > probes
 }
 
 // leftTrafficBehind says whether clients were still coming when the drain ended. What became of them cannot be seen.

@@ -80,6 +80,8 @@ func TestTheCountersDecideTheOutcomeAndAdviceOfAQuietDrain(t *testing.T) {
 	}{
 		{drain.Counters{Unsure: true}, drain.OutcomeUnknown, ""},
 		{drain.Counters{LateConnections: 1}, drain.OutcomeUnknown, "late_connections"},
+		{drain.Counters{LateConnections: 1, Probed: true}, drain.OutcomeClean, ""},
+		{drain.Counters{LateConnections: 5, Probed: true}, drain.OutcomeUnknown, "late_connections"},
 		{drain.Counters{BypassConnections: 7}, drain.OutcomeClean, "relay_bypassed"},
 		{drain.Counters{Unlistened: "8080"}, drain.OutcomeClean, "check_watch_port"},
 		{drain.Counters{Unwatchable: "no netlink"}, drain.OutcomeClean, "watch_unavailable"},

@@ -89,10 +89,12 @@ func variedRoutes(released, stopping <-chan struct{}, sockets *sync.RWMutex) htt
 			defer conn.Close()
 			fmt.Fprintf(conn, "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n%s", r.Header.Get("Upgrade"), query.Get("piece"))
 			if r.Header.Get("Upgrade") == "websocket" {
-				sockets.Go(func() {
+				sockets.RLock()
+				go func() {
+					defer sockets.RUnlock()
 					<-stopping
 					fmt.Fprint(conn, serviceRestart)
-				})
+				}()
 			}
 			_, _ = io.Copy(io.Discard, conn)
 		case "/backend":

@@ -158,7 +158,9 @@ func deadlock(form, outcome string) func(*testing.T, *controller) {
 		a.awaitMetric(c, "shutdowns_total", `outcome="`+outcome+`",`, 1)
 		a.AwaitPod("ready again", pod.Name(), func(p cluster.Pod) bool { return p.Container("app").RestartCount == 1 && p.Ready() })
 		a.Delete(pod.Name())
-		assert.Equal(t, map[string]int{outcome: 1, "clean": 1}, a.awaitRecord("web", 2).Outcomes)
+		// Behind a moved port, a probe that meets the stopped app cannot be told from a client that went around the relay.
+		outcomes := a.awaitRecord("web", 2).Outcomes
+		assert.Equal(t, []int{1, 1}, []int{outcomes[outcome], outcomes["clean"] + outcomes["unknown"]}, outcomes)
 	}
 }
 
@@ -194,7 +196,7 @@ func forgeries(t *testing.T, c *controller) {
 	messages := map[string]string{
 		"truncated": start + `"clean","requests_cu`,
 		"huge":      start + `"clean","pod":"` + strings.Repeat("x", 100_000) + `"}`,
-		"forged": start + `"cut","pod":"` + victim.Name() + `","requests_cut":18446744073709551615,"last_arrival_seconds":1e300,` +
+		"forged": start + `"cut","pod":"` + victim.Name() + `","requests_cut":18446744073709551615,"last_connection_seconds":1e300,` +
 			`"advice":["<b>\n\u001b[2J","raise_min_wait"],"workload":"Deployment/web"}`,
 	}
 	busybox := cluster.Image(t, "busybox", "/bin/busybox")

@@ -20,9 +20,9 @@ type connection struct {
 	undelivered int
 	// asked is set from an arrival until the app speaks, and justAnswered while its latest bytes began an answer.
 	asked, justAnswered bool
-	// These describe the present drain. over means that it had nothing more to lose at the release.
-	arrivals      int
-	counted, over bool
+	// These describe the present drain. By the release its client had spoken (beforeRelease), and had nothing more to lose (over).
+	arrivals                     int
+	counted, over, beforeRelease bool
 }
 
 // isStream says whether the app has gone on sending long after its client last spoke.
@@ -111,7 +111,7 @@ func (w *Watch) seeEnd(socket *sockdiag.Socket) {
 	case !slices.Contains(w.config.Ports, socket.Local.Port()):
 		// It was a client's socket, on which an accepted SYN counts as a byte acknowledged.
 		if w.released() && socket.Acknowledged == 0 && isLocal(socket) {
-			w.drain.refusedInPod++
+			w.drain.late++
 		}
 	case own || socket.Remote.Addr().IsUnspecified():
 		// The latter was a listener.
@@ -119,7 +119,7 @@ func (w *Watch) seeEnd(socket *sockdiag.Socket) {
 		// The kernel wipes the history of a connection that the app resets, or that is still queued when its listener closes.
 		if c == nil && !w.config.Secondary {
 			w.meter.Hear(new(drain.OpaqueConn), w.now)
-			w.doubtIf(w.released())
+			w.doubtIf(w.released() && !w.drain.relayed)
 		}
 	case c != nil || w.now.Add(-socket.SinceReceived).After(w.before.Add(-missingTimeout)):
 		// Any other went missing earlier, and has been counted: the app kept a socket that its client had reset.

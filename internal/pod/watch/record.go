@@ -21,15 +21,15 @@ const (
 
 // record is the account of one drain. The app is released when it may have its stop signal.
 type record struct {
-	began                                 time.Time
-	streamsLimit                          time.Duration
-	released, relayClosed, unsure         bool
-	totalBefore, cut, clients, persistent uint64
-	peers                                 []string
+	began                                  time.Time
+	streamsLimit                           time.Duration
+	released, relayed, relayClosed, unsure bool
+	totalBefore, cut, clients, persistent  uint64
+	peers                                  []string
 	// traffic means that the clients cannot all have been probes and health checks.
 	traffic bool
 	// These count from the release. Each connection that ended can have drawn one of the resets.
-	ended, resets, refusedInPod uint64
+	ended, resets, late         uint64
 	resetsWhileOpen, lastResets int64
 }
 
@@ -74,7 +74,12 @@ func (w *Watch) judge(r *record, c *connection, ended bool) {
 	case !r.released && w.listeners.watched > 0:
 		r.unsure = r.unsure || ended && !c.ClientClosed && (c.AwaitsAnswer() || unsent)
 	case c.over:
-	case (ended || c.appClosed) && !c.ClientClosed && (unanswered || unsent):
+	case ended && r.relayed && r.released && !r.traffic && !c.beforeRelease:
+		// It may be a probe that went straight to the app. If it had no answer, it came too late.
+		if c.AwaitsAnswer() {
+			r.late++
+		}
+	case (ended || c.appClosed) && !c.ClientClosed && (unanswered || unsent) && (r.traffic || !r.released || c.beforeRelease):
 		r.cut++
 	case !c.ClientSpoke.IsZero() || c.info.Received == 0 && !w.config.Secondary:
 		// An answer looks the same whole or broken off. Only a TCP check, which sends just a FIN, has nothing to lose.
@@ -85,9 +90,9 @@ func (w *Watch) judge(r *record, c *connection, ended bool) {
 // release notes how everything stands as the app is let go.
 func (w *Watch) release() {
 	r, fast := w.drain, w.meter.Fast(w.now)
-	r.released = true
+	r.released, r.relayed = true, w.relayed()
 	for _, c := range w.connections {
-		c.over = !w.isOpen(c) && !c.ClientSpoke.IsZero()
+		c.over, c.beforeRelease = !w.isOpen(c) && !c.ClientSpoke.IsZero(), !c.ClientSpoke.IsZero()
 		w.doubtIf(c.over && !c.ClientClosed && c.AwaitsAnswer())
 		// Health checks use kept connections too, but they are neither fast nor left waiting.
 		if w.isOpen(c) && c.arrivals > 1 && (fast && w.now.Sub(c.ClientSpoke) < drain.UnclearWait || c.AwaitsAnswer()) {
@@ -97,16 +102,12 @@ func (w *Watch) release() {
 	// If something in the pod stopped early, the answers since then may have been errors.
 	w.readPodListeners(0)
 	w.doubtIf(r.began.Sub(w.listeners.closed) < headStart && r.began.Sub(w.meter.LastArrival()) < headStart)
-	w.doubtIf(w.meter.MayBeTraffic(w.now, w.relayed()) || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
+	w.doubtIf(w.meter.MayBeTraffic(w.now, r.relayed) || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
 
 	// Clients in the pod have sockets here, which show their refusals.
-	routed := w.config.Relay
-	if len(routed) == 0 {
-		routed = w.config.Ports
-	}
 	resets, err := sockdiag.ReadResets()
 	r.resetsWhileOpen, r.lastResets = resets, resets
-	w.doubtIf(w.ends.AddDialsTo(routed...) != nil || err != nil)
+	w.doubtIf(w.ends.AddDialsTo(slices.Concat(w.config.Relay, w.config.Ports)...) != nil || err != nil)
 }
 
 // Counters implements [drain.Traffic]. Its counts of requests are estimates, and include probes.
@@ -126,7 +127,7 @@ func (w *Watch) Counters() drain.Counters {
 			w.judge(&r, c, false)
 		}
 	}
-	counters := drain.Counters{Unsure: r.unsure, LateConnections: r.refusedInPod + r.resets - min(r.resets, r.ended)}
+	counters := drain.Counters{Unsure: r.unsure, LateConnections: r.late + r.resets - min(r.resets, r.ended)}
 	if w.relayed() && !r.traffic && r.cut == 0 {
 		// Probes that go straight to the app are no bypass.
 		return counters

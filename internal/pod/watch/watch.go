@@ -133,12 +133,11 @@ func (w *Watch) Retire() {
 	if w.drain != nil {
 		return
 	}
-	// What came before must not be counted as the drain's.
-	w.poll()
+	w.poll() // What came before must not be counted as the drain's.
 	w.drain = &record{began: time.Now(), totalBefore: w.total, streamsLimit: math.MaxInt64}
 	w.meter.Retire(w.drain.began)
 	for _, c := range w.connections {
-		c.arrivals, c.counted, c.over = 0, false, false
+		c.arrivals, c.counted, c.over, c.beforeRelease = 0, false, false, false
 	}
 	w.poll()
 }

@@ -41,7 +41,9 @@ const (
 
 // Ledger is the relay's accounts.
 type Ledger struct {
-	Clock *loop.Clock
+	// Probed is set by the first probe.
+	Probed bool
+	Clock  *loop.Clock
 	// Ended counts requests by their end, without probes.
 	Ended                 [results]uint64
 	Arrivals, Connections uint64
@@ -166,6 +168,7 @@ func (l *Ledger) Counters() drain.Counters {
 	}
 	var doubtful bool
 	counters.ServerErrors, counters.NewServerErrors, doubtful = l.serverErrors.judge(l.DrainBegan)
+	counters.Probed = l.Probed
 	counters.Unsure = doubtful || l.Opaque || l.Unsure
 	if l.Opaque {
 		counters.Observed = drain.ObservedConnections

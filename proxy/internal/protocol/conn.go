@@ -167,7 +167,7 @@ func (c *Conn) Take(from *loop.SocketState, p []byte) (taken int) {
 
 // open enters a request, which is an arrival unless it is a probe.
 func (c *Conn) open(probe bool) *ledger.Request {
-	if !probe {
+	if c.Ledger.Probed = c.Ledger.Probed || probe; !probe {
 		c.Ledger.Arrive()
 		c.noteUse()
 	}
