@@ -66,8 +66,9 @@ func capturedRollout(t *testing.T, _ *controller) {
 	pod := a.start(web(t, ""))
 	assert.Contains(t, a.sidecarArgs(pod), "--capture=8080")
 
-	_, result := a.rollUnder(dialling)
+	rollout, result := a.rollUnder(dialling)
 
+	t.Log(rollout.Old[0].Container("shutdownproxy").State.Terminated.Message)
 	assert.Zero(t, result.Lost())
 	assert.Positive(t, result.HTTP.ServedBy[pod.Name()])
 	assert.Equal(t, []shutdown{{pod.Name(), "clean", "requests"}}, a.awaitRecord("web", 1).Latest)
@@ -115,7 +116,7 @@ func ownReport(t *testing.T, pod cluster.Pod) (s shutdown) {
 
 func cutRequest(t *testing.T, c *controller) {
 	a := protectedNamespace(t)
-	pod := a.start(web(t, "shutdownproxy/drain: relay, shutdownproxy/flags: --max-wait=2s", "targetPort: 8080", "targetPort: http"))
+	pod := a.start(web(t, "shutdownproxy/flags: --max-wait=2s"))
 	a.awaitMetric(c, "requests_cut_total", "", 0)
 	log := a.Follow(pod.Name(), "app")
 	wait := a.Start(wire.Request{Method: http.MethodPost, URL: "http://" + a.Service("web") + "/echo?delay=80s"})

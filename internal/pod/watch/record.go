@@ -105,9 +105,13 @@ func (w *Watch) release() {
 	w.doubtIf(w.meter.MayBeTraffic(w.now, r.relayed) || w.load.Arriving || w.load.Unreadable != "" || w.overflowing())
 
 	// Clients in the pod have sockets here, which show their refusals.
+	routed := w.config.Relay
+	if len(routed) == 0 {
+		routed = w.config.Ports
+	}
 	resets, err := sockdiag.ReadResets()
 	r.resetsWhileOpen, r.lastResets = resets, resets
-	w.doubtIf(w.ends.AddDialsTo(slices.Concat(w.config.Relay, w.config.Ports)...) != nil || err != nil)
+	w.doubtIf(w.ends.AddDialsTo(routed...) != nil || err != nil)
 }
 
 // Counters implements [drain.Traffic]. Its counts of requests are estimates, and include probes.
@@ -140,8 +144,7 @@ func (w *Watch) Counters() drain.Counters {
 		// The ports are the wrong ones, or the app had died before this process started.
 		counters.Observed, counters.Unsure = drain.ObservedNothing, true
 		counters.Unlistened = strings.ReplaceAll(strings.Trim(fmt.Sprint(w.config.Ports), "[]"), " ", ", ")
-	case r.resets > 0:
-		// A reset that met a closed connection may have been for a request.
+	case r.resets > 0: // A reset that met a closed connection may have been for a request.
 		counters.Unsure = true
 	}
 	return counters
