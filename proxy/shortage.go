@@ -18,7 +18,7 @@ const (
 	mostStalled, mostBusy = 0.25, 0.9
 	// A relay that does less work than lightWork in a window is waiting its turn on a busy node, as its app is, and stepping
 	// aside would only cost it its clients. It does so only if it is all but stopped, and never with less work than leastWork.
-	lightWork, leastWork, allButStopped = 10 * time.Millisecond, time.Millisecond, 0.8
+	lightWork, leastWork, allButStopped = 50 * time.Millisecond, time.Millisecond, 0.8
 )
 
 // cpuMeter finds out whether the loop gets the CPU that it needs. It has no timer, so an idle relay pays nothing for it.

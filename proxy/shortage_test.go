@@ -19,7 +19,7 @@ func TestCPUMeter_IsShortOnlyIfTheRelayHoldsTrafficBack(t *testing.T) {
 		"a limit of 500":             {50 * time.Millisecond, 50 * time.Millisecond, true},
 		"a whole core":               {0, 95 * time.Millisecond, true},
 		"half a core":                {0, 50 * time.Millisecond, false},
-		"light work on a busy node":  {50 * time.Millisecond, time.Millisecond, false},
+		"light work on a busy node":  {50 * time.Millisecond, 5 * time.Millisecond, false},
 		"only probes on a stuck one": {99 * time.Millisecond, 50 * time.Microsecond, false},
 	} {
 		var meter cpuMeter

@@ -55,8 +55,7 @@ func (w *Watch) read() error {
 	if err := w.readPorts(); err != nil {
 		return err
 	}
-	// These clients have no connection yet.
-	coming := 0
+	coming := 0 // These clients have no connection yet.
 	if w.overflowing() {
 		coming++
 	}

@@ -133,8 +133,7 @@ func (w *Watch) Counters() drain.Counters {
 	}
 	counters := drain.Counters{Unsure: r.unsure, LateConnections: r.late + r.resets - min(r.resets, r.ended)}
 	if w.relayed() && !r.traffic && r.cut == 0 {
-		// Probes that go straight to the app are no bypass.
-		return counters
+		return counters // Probes that go straight to the app are no bypass.
 	}
 	counters.Observed, counters.Served, counters.Cut, counters.Total, counters.PersistentClients = drain.ObservedConnections, w.total-r.totalBefore, r.cut, w.total, r.persistent
 	switch {
