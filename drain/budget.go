@@ -168,7 +168,7 @@ func (b Budget) remedy() string {
 	if b.knative {
 		return "raise timeoutSeconds, and --grace with it"
 	}
-	return "raise --grace and the pod's grace period, or in an injected pod set --max-wait"
+	return "in an injected pod, set a longer --max-wait; otherwise raise --grace and the pod's grace period"
 }
 
 func (b Budget) deadlineSum() string {

@@ -56,7 +56,7 @@ func TestAdviceTellsALongRequestFromLateTraffic(t *testing.T) {
 		w.request(time.Hour)
 		time.Sleep(second)
 		w.Terminate(drain.TriggerSignal)
-		assert.Equal(t, "Requests were still in flight at the drain limit of 5.25s: raise --grace and the pod's grace period, or in an injected pod set --max-wait.", w.finish().Advice)
+		assert.Equal(t, "Requests were still in flight at the drain limit of 5.25s: in an injected pod, set a longer --max-wait; otherwise raise --grace and the pod's grace period.", w.finish().Advice)
 	})
 }
 

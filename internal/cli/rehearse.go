@@ -70,7 +70,7 @@ Exit code: 0 if the best form, or the live service, lost nothing; 1 if it lost a
 	flags.StringVar(&f.load.Body, "body", "", "the body's `text`, or @FILE")
 	flags.StringArrayVarP(&f.load.Headers, "header", "H", nil, "a `header`, as 'Name: value'; repeatable")
 	flags.StringSliceVar(&f.load.Clients, "clients", []string{"new", "keep-alive"}, "the `kinds` of client: new, keep-alive, http2, grpc, websocket; KIND=PATH gives one its own path")
-	flags.IntVar(&f.load.Rate, "rate", 40, "the most requests a second, a `number` over all clients")
+	flags.IntVar(&f.load.Rate, "rate", 40, "the `number` of requests a second, shared among all clients")
 	flags.StringVar(&f.timeout, "timeout", "10s", "the `duration` that a request may take; the app has three times that to start")
 	flags.StringVar(&f.port, "port", "", "the app's fixed `port` (default: it is given one as $PORT; on Linux, its only other port is found)")
 	flags.StringVar(&f.lag, "lag", "3s", "the `duration` for which routing still leads to the old app")

@@ -45,8 +45,8 @@ var (
 const (
 	// Among this many, some lose requests and some are clean.
 	enoughSeeds = 24
-	// About one report in eight is exact. A floor of half that is one that chance does not reach.
-	exactOneIn = 16
+	// About one report in ten is exact. Among the default number of seeds, chance falls below this floor once in 5,000 runs.
+	exactOneIn = 36
 	// Each seed runs in a process and a network of its own, and leaves its result in the folder that this variable names.
 	resultsVariable = "WATCH_SEED_RESULTS"
 )
