@@ -204,7 +204,7 @@ func (c *Conn) ReachedOrWake(at loop.Instant) bool {
 
 // retiring says whether the client is to be told to go. If that is only a matter of time, it asks for a tick then.
 func (c *Conn) retiring() bool {
-	return c.Leaving || c.Finishing() || c.OutOfRoom() && !(c.Options.Transparent && c.MustStay) || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.ReachedOrWake(c.Accepted+minLifetime))
+	return c.Leaving || c.Finishing() || c.OutOfRoom() && (!c.Options.Transparent || !c.MustStay) || c.Draining() && (c.Accepted < c.Ledger.DrainBegan || c.ReachedOrWake(c.Accepted+minLifetime))
 }
 
 // streamsDue says whether the streams are to end now. If that is only a matter of time, it asks for a tick then.
