@@ -72,8 +72,9 @@ func TestAGracefulServerLosesNoMoreThanWithASleep(t *testing.T) {
 					var long sync.WaitGroup
 					long.Go(func() {
 						peer, err := call(load.KeepAlive, 15*time.Second)(t.Context(), "long")
-						assert.NoError(t, err)
-						assert.Equal(t, old.address, peer)
+						if assert.NoError(t, err) {
+							assert.Equal(t, old.address, peer)
+						}
 					})
 					lost, causes := retire(old, s.stopSignal, l, longLag, func() { router.Route(successor.address) })
 					long.Wait()

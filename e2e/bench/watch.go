@@ -110,7 +110,7 @@ func (b *bed) watchsShare(ctx context.Context, binary string, draining bool, con
 	}
 	defer watch.stop()
 	if draining {
-		if err := watch.Cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		if err := watch.Process.Signal(syscall.SIGTERM); err != nil {
 			return 0, err
 		}
 	}

@@ -86,7 +86,7 @@ func TestTheRelaysOwnPortIsNoWayToTheApp(t *testing.T) {
 				_, err = conn.Read(make([]byte, 1))
 				_ = conn.Close()
 			}
-			assert.ErrorIs(t, err, syscall.ECONNRESET, rules)
+			require.ErrorIs(t, err, syscall.ECONNRESET, rules)
 		}
 		p.capture("--remove")
 	}
@@ -126,7 +126,7 @@ func TestAPortThatIsClosedOrOnlyOnLoopbackStillRefusesClients(t *testing.T) {
 	sidecar := p.startSidecar()
 	for _, address := range []string{p.address(ipv4, appPort), p.address(ipv6, appPort), p.address(ipv4, secondPort), p.address(ipv6, secondPort)} {
 		_, err := net.Dial("tcp", address)
-		assert.ErrorIs(t, err, syscall.ECONNREFUSED, address)
+		require.ErrorIs(t, err, syscall.ECONNREFUSED, address)
 	}
 	assert.Zero(t, count(sidecar, accepted))
 }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -81,7 +82,7 @@ func startContainer(t *testing.T, launcher []string, command ...string) *testCon
 		t.Skip("cannot make a cgroup:", err)
 	}
 	// The shell joins the cgroup only when it is in its network.
-	words := append(launcher, "sh", "-c", `echo $$ >"$0/cgroup.procs" && echo && exec "$@"`, cgroup)
+	words := slices.Concat(launcher, []string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && echo && exec "$@"`, cgroup})
 	process := exec.Command(words[0], append(words[1:], command...)...)
 	joined, err := process.StdoutPipe()
 	require.NoError(t, err)

@@ -225,8 +225,8 @@ func forgeries(t *testing.T, c *controller) {
 
 func badAnnotation(t *testing.T, _ *controller) {
 	a := protectedNamespace(t)
-	assert.Contains(t, a.sidecarArgs(a.start(web(t, "shutdownproxy/drain: realy"))), "--capture=8080")
-	assert.Contains(t, a.awaitWarnings("SettingIgnored")[0], "realy")
+	assert.Contains(t, a.sidecarArgs(a.start(web(t, "shutdownproxy/drain: rely"))), "--capture=8080")
+	assert.Contains(t, a.awaitWarnings("SettingIgnored")[0], "rely")
 }
 
 func refusal(t *testing.T, _ *controller) {
