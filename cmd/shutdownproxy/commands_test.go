@@ -32,7 +32,7 @@ func TestBadInputGetsOneLineWithCauseAndFixAndStartsNothing(t *testing.T) {
 		{"run", "--grace soon", "", `--grace "soon": not a duration; write it as 30`},
 		{"run", "", "SHUTDOWNPROXY_GRACE=1\n2", `SHUTDOWNPROXY_GRACE "1\n2": not a duration`},
 		{"run", "", "SHUTDOWNPROXY_WATCHDOG=yes", "give true or false"},
-		{"run", "--grace 10 --min-wait 20", "", "(grace 10s - margin 1s - stop timeout 2.25s); lower it, or raise --grace"},
+		{"run", "--grace 10 --min-wait 20", "", "(grace 10s - margin 1s - stop timeout 2.25s); lower it, or in an injected pod, set a longer --max-wait"},
 		{"run", "--listen " + inUse, "", "address already in use; stop what is using that port, or change --listen"},
 		{"run", "--admin " + inUse, "", "address already in use; stop what is using that port, or change --admin"},
 		{"run", "--listen 8080 --upstream localhost:8080", "", "--listen :8080 and --upstream localhost:8080 are the same port"},
