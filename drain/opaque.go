@@ -40,14 +40,24 @@ const (
 // OpaqueConn is what is known of one opaque connection that the app has not closed.
 type OpaqueConn struct {
 	Opened time.Time
-	// ClientSpoke and AppSpoke are when each last sent data, and are zero until it has. [OpaqueMeter.Hear] sets the first.
+	// ClientSpoke and AppSpoke are when each last sent data, and are zero until it has.
+	// [OpaqueMeter.Hear] sets the first, and [OpaqueConn.AppSent] the second.
 	ClientSpoke, AppSpoke time.Time
 	// Unread means that the client's bytes wait for the app, and Undelivered that the app's wait for the client.
 	Unread, Undelivered bool
 	// ClientClosed means that the client will send no more. It has probably gone, but may be waiting.
 	ClientClosed bool
 
-	arrived time.Time
+	// answeredSlowly is when the app last gave an answer that took too long to be a health check's.
+	arrived, answeredSlowly time.Time
+}
+
+// AppSent notes when the app last sent data.
+func (c *OpaqueConn) AppSent(at time.Time) {
+	if c.AwaitsAnswer() && at.Sub(c.ClientSpoke) >= CheckTime {
+		c.answeredSlowly = at
+	}
+	c.AppSpoke = at
 }
 
 // AwaitsAnswer says whether the client clearly spoke last.
@@ -132,8 +142,9 @@ func (m *OpaqueMeter) State(c *OpaqueConn, now time.Time) OpaqueState {
 		return OpaqueIdle
 	}
 	lastByte := Later(c.Opened, Later(c.ClientSpoke, c.AppSpoke))
-	// Health checks on a kept connection never stop, so they must not start the wait again.
-	if c.couldBeCheck() && !m.retired.IsZero() && lastByte.After(m.thinSince()) {
+	// Health checks on a kept connection never stop, so they must not start the wait again. A connection that
+	// has had a slow answer in this drain is a client's, whose next request may follow as closely as an acknowledgement.
+	if c.couldBeCheck() && !m.retired.IsZero() && c.answeredSlowly.Before(m.retired) && lastByte.After(m.thinSince()) {
 		lastByte = m.thinSince()
 	}
 	wait := UnclearWait

@@ -50,6 +50,28 @@ func TestOpaqueMeter_State(t *testing.T) {
 	}
 }
 
+// This is what a queue in front of the app does, such as Knative's.
+func TestARequestThatCloselyFollowsASlowAnswerHoldsTheDrain(t *testing.T) {
+	for name, c := range map[string]struct {
+		asked, answered float64
+		want            drain.OpaqueState
+	}{
+		"after a slow answer":                  {-30, 19, drain.OpaqueUnclear},
+		"after a quick answer":                 {18.9, 19, drain.OpaqueIdle},
+		"after a slow answer before the drain": {-30, -1, drain.OpaqueIdle},
+	} {
+		var meter drain.OpaqueMeter
+		conn := drain.OpaqueConn{Opened: drainTime(-60)}
+		meter.Retire(drainTime(0))
+		meter.Hear(&conn, drainTime(c.asked))
+		conn.AppSent(drainTime(c.answered))
+		conn.AppSent(drainTime(19))
+		meter.Hear(&conn, drainTime(19.001))
+		assert.Equal(t, c.want, meter.State(&conn, drainTime(21)), name)
+		assert.Equal(t, drain.OpaqueIdle, meter.State(&conn, drainTime(30)), name)
+	}
+}
+
 // arriveEvery gives a meter a request on a new connection at each step from 0 s up to the end.
 func arriveEvery(meter *drain.OpaqueMeter, step, end float64) {
 	for now := 0.0; now <= end; now += step {

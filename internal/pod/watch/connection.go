@@ -66,7 +66,7 @@ func (w *Watch) seeBytes(c *connection, info sockdiag.Info) {
 	c.info = info
 	// Both times are taken from each row, so that a late poll cannot change the gap between them.
 	if info.Sent > 0 {
-		c.AppSpoke = w.now.Add(-info.SinceSent)
+		c.AppSent(w.now.Add(-info.SinceSent))
 	}
 	if heard := w.now.Add(-info.SinceReceived); clientSpoke && w.meter.Hear(&c.OpaqueConn, heard) {
 		c.asked, c.arrivals = true, c.arrivals+1

@@ -64,7 +64,7 @@ func (o *opaque) fromApp(p []byte) int {
 	if asked := o.turns.ClientSpoke; asked.After(o.turns.AppSpoke) && (o.OpaqueMeter.Fast(now) || now.Sub(asked) >= drain.CheckTime) {
 		o.Ledger.LastResponse = o.Wall
 	}
-	if o.turns.AppSpoke = now; !o.turns.ClientSpoke.IsZero() {
+	if o.turns.AppSent(now); !o.turns.ClientSpoke.IsZero() {
 		o.noteDoubt()
 	}
 	o.client.Pass(p)
