@@ -76,6 +76,9 @@ func (c *OpaqueConn) couldBeCheck() bool {
 type OpaqueMeter struct {
 	// Quiet is --quiet, if it was given.
 	Quiet *time.Duration
+	// Knative means that the client is queue-proxy. It closes its connections when it has no more requests,
+	// so bytes that may be a request can be waited for until then.
+	Knative bool
 
 	// recent is a ring of the times of the latest arrivals, in which next is the oldest.
 	recent [mostChecks]time.Time
@@ -151,7 +154,7 @@ func (m *OpaqueMeter) State(c *OpaqueConn, now time.Time) OpaqueState {
 	if m.Quiet != nil {
 		wait = max(*m.Quiet, shortestUnclearWait)
 	}
-	if now.Sub(lastByte) < wait {
+	if now.Sub(lastByte) < wait || m.Knative && !c.ClientClosed && c.ClientSpoke.After(c.AppSpoke) {
 		return OpaqueUnclear
 	}
 	return OpaqueIdle

@@ -72,6 +72,15 @@ func TestARequestThatCloselyFollowsASlowAnswerHoldsTheDrain(t *testing.T) {
 	}
 }
 
+func TestOnKnativeBytesThatMayBeARequestHoldTheDrainUntilTheyAreAnswered(t *testing.T) {
+	meter := drain.OpaqueMeter{Knative: true}
+	meter.Retire(drainTime(0))
+	conn := drain.OpaqueConn{Opened: drainTime(-60), AppSpoke: drainTime(-30.1), ClientSpoke: drainTime(-30)}
+	assert.Equal(t, drain.OpaqueUnclear, meter.State(&conn, drainTime(19)))
+	conn.AppSent(drainTime(20))
+	assert.Equal(t, drain.OpaqueIdle, meter.State(&conn, drainTime(31)))
+}
+
 // arriveEvery gives a meter a request on a new connection at each step from 0 s up to the end.
 func arriveEvery(meter *drain.OpaqueMeter, step, end float64) {
 	for now := 0.0; now <= end; now += step {

@@ -24,7 +24,8 @@ func (a *agent) combineTraffic() (traffic drain.Traffic) {
 		traffic = a.traffic
 	}
 	add := func(settings watch.Config) *watch.Watch {
-		settings.Own, settings.Quiet, settings.Log = &a.own, a.Timing.Quiet, a.log
+		settings.Own, settings.Log = &a.own, a.log
+		settings.Meter = drain.OpaqueMeter{Quiet: a.Timing.Quiet, Knative: a.Timing.Knative && !settings.Secondary}
 		added := watch.New(settings)
 		if traffic == nil {
 			traffic = added

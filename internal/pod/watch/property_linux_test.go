@@ -125,7 +125,7 @@ func seededShutdown(t *testing.T, random *rand.Rand) (report drain.Report, losse
 	}
 	budget, err := drain.NewBudget(settings)
 	require.NoError(t, err)
-	w := watch.New(watch.Config{Ports: []uint16{portOf(old.address())}, Quiet: settings.Quiet})
+	w := watch.New(watch.Config{Ports: []uint16{portOf(old.address())}, Meter: drain.OpaqueMeter{Quiet: settings.Quiet}})
 	defer w.Stop()
 	traffic := &timedWatch{Watch: w}
 	var stopped time.Time

@@ -171,7 +171,7 @@ func TestCounters_ClientsThatKeepSendingArePersistentAndHealthChecksAreNot(t *te
 				}
 				r.Close()
 				assert.EqualValues(t, c.want, r.Counters().PersistentClients)
-			}, func(c *watch.Config) { c.Quiet = nil })
+			}, func(c *watch.Config) { c.Meter.Quiet = nil })
 		})
 	}
 }

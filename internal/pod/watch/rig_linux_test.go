@@ -57,7 +57,7 @@ func newRig(t *testing.T, changes ...func(*watch.Config)) *rig {
 func rigOn(t *testing.T, listener net.Listener, changes ...func(*watch.Config)) *rig {
 	t.Helper()
 	r := &rig{T: t, listener: listener, port: portOf(listener.Addr().String()), own: new(watch.Own)}
-	config := watch.Config{Ports: []uint16{r.port}, Own: r.own, Quiet: new(time.Duration(0))}
+	config := watch.Config{Ports: []uint16{r.port}, Own: r.own, Meter: drain.OpaqueMeter{Quiet: new(time.Duration(0))}}
 	for _, change := range changes {
 		change(&config)
 	}

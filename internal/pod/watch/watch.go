@@ -35,8 +35,8 @@ type Config struct {
 	// Captured, if set, says whether the capture rules send the ports' connections to a relay.
 	Captured func() bool
 	Own      *Own
-	// Quiet is --quiet, if it was given.
-	Quiet *time.Duration
+	// Meter has the settings by which connections are judged.
+	Meter drain.OpaqueMeter
 	Log   *zap.Logger
 }
 
@@ -76,7 +76,7 @@ type Watch struct {
 func New(config Config) *Watch {
 	config.Own, config.Log = cmp.Or(config.Own, new(Own)), cmp.Or(config.Log, zap.NewNop())
 	w := &Watch{
-		config: config, started: time.Now(), onHostNetwork: sockdiag.OnHostNetwork(), meter: drain.OpaqueMeter{Quiet: config.Quiet},
+		config: config, started: time.Now(), onHostNetwork: sockdiag.OnHostNetwork(), meter: config.Meter,
 		connections: map[uint64]*connection{}, own: map[uint64]time.Time{}, answering: map[uint16]bool{},
 	}
 	// Traffic needs nothing of ours to come in, so a pod always gets its --min-wait.

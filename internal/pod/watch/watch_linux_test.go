@@ -138,7 +138,7 @@ func TestLoad_OnlyFastTrafficIsArrivingAndASignOfLife(t *testing.T) {
 		assert.NotZero(t, load.LastResponse)
 		assert.NotZero(t, load.LastConnection)
 		r.untilIdle()
-	}, func(c *watch.Config) { c.Quiet = nil })
+	}, func(c *watch.Config) { c.Meter.Quiet = nil })
 }
 
 func TestLoad_ABusyPodIsAliveOnlyWhileItAnswers(t *testing.T) {
@@ -231,7 +231,7 @@ func TestBeside_LosesNothingThatTheWatchSays(t *testing.T) {
 		assert.Equal(t, r.Counters(), both.Counters())
 		// Each call may poll, and so see more bytes go.
 		r.until("the same load", func(load drain.Load) bool { return load == both.Load() })
-	}, func(c *watch.Config) { c.Quiet = new(time.Minute) })
+	}, func(c *watch.Config) { c.Meter.Quiet = new(time.Minute) })
 }
 
 func TestAListingInManyPartsCountsEachConnection(t *testing.T) {
