@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -197,6 +198,8 @@ func TestARelayThatIsShortOfMemoryStepsAsideAndBreaksNoTransfer(t *testing.T) {
 // -connecting 5m is the long form.
 func TestTwoThousandNewConnectionsASecondLoseNone(t *testing.T) {
 	const period, clients = time.Second / 2000, 64
+	// The clients share one address in this suite's own namespace, and would run out of ports within a minute.
+	require.NoError(t, os.WriteFile("/proc/sys/net/ipv4/tcp_tw_reuse", []byte("1"), 0))
 	pod := startPod(t, fleet.Sidecar, local.Config{})
 	total, began := int(*connectingTime/period), time.Now()
 	var workers errgroup.Group
