@@ -25,7 +25,7 @@ const (
 	knativeQuiet = time.Second
 )
 
-// Settings are a user's wishes for the timing of a shutdown. A nil field takes its default.
+// Settings are a user's wishes for the timing of a shutdown. A nil field takes its default, and none is negative.
 type Settings struct {
 	// Grace is the time from the first trigger to the platform's SIGKILL: the pod's
 	// terminationGracePeriodSeconds or, on Knative, timeoutSeconds less 30 s.
@@ -78,8 +78,8 @@ func (e *FitError) Error() string { return e.message }
 
 // NewBudget fills in the defaults. It refuses explicit values that cannot fit with a [FitError], which shows the sum.
 func NewBudget(s Settings) (Budget, error) {
-	if err := s.checkSigns(); err != nil {
-		return Budget{}, err
+	if s.Grace != nil && *s.Grace <= 0 {
+		return Budget{}, errors.New("--grace must be above zero; give the pod's terminationGracePeriodSeconds")
 	}
 	b := Budget{Grace: DefaultGrace, GraceAssumed: s.Grace == nil, quiet: s.Quiet, knative: s.Knative}
 	if s.Knative {
@@ -135,18 +135,6 @@ func (b Budget) longestStreamGrace() time.Duration {
 		end = min(end, max(queueProxyStays-queueProxyMargin, b.StreamSpread))
 	}
 	return end - b.StreamSpread
-}
-
-func (s Settings) checkSigns() error {
-	if s.Grace != nil && *s.Grace <= 0 {
-		return errors.New("--grace must be above zero; give the pod's terminationGracePeriodSeconds")
-	}
-	for _, d := range []*time.Duration{s.MinWait, s.MaxWait, s.Quiet, s.StreamGrace, s.StreamSpread, s.StopTimeout, &s.UnreadyDelay} {
-		if d != nil && *d < 0 {
-			return fmt.Errorf("the duration %v is negative; give zero or more", *d)
-		}
-	}
-	return nil
 }
 
 func (b Budget) fit(flag, sum string, d time.Duration) error {

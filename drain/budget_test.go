@@ -46,7 +46,6 @@ func TestValuesThatCannotFitAreRefusedWithTheSum(t *testing.T) {
 		"--quiet 25s does not fit":                                                      {Quiet: seconds(25)},
 		"--unready-delay 25s does not fit":                                              {UnreadyDelay: 25 * second},
 		"--grace must be above zero":                                                    {Grace: seconds(0)},
-		"negative":                                                                      {MaxWait: seconds(-1)},
 	} {
 		_, err := drain.NewBudget(settings)
 		assert.ErrorContains(t, err, want)

@@ -46,6 +46,8 @@ func (l *link) dialCaptured(lean bool) (socket.FD, error) {
 	if !client.IsValid() || !called.IsValid() || called.Port() == l.port.captured {
 		return socket.None, errNotCaptured
 	}
+	// Bytes that are waiting can carry the end of the handshake, which saves a packet and a wake-up of the app.
+	l.port.app.how.Speaking = l.client.FD.HasUnread()
 	fd, err := l.port.app.dial(path{called.Addr(), netip.AddrPortFrom(client, l.port.captured)}, lean)
 	if dialled := l.port.relay.config.Dialled; err == nil && dialled != nil {
 		dialled(int(fd), called.Port(), client)

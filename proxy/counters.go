@@ -47,8 +47,14 @@ func (r *Relay) Load() (load drain.Load) {
 				l.addDelivery(&load)
 			}
 		}
+		r.loadRead, r.hadWork = r.loop.Wall, load.InFlight+load.Streams+load.Opaque > 0
 	})
 	return load
+}
+
+// loadMayHaveChanged spares an idle pod a poll after each probe, which costs more than relaying it.
+func (r *Relay) loadMayHaveChanged() bool {
+	return r.hadWork || max(r.shared.Ledger.LastArrival, r.shared.Ledger.LastOpaqueArrival) >= r.loadRead
 }
 
 func (l *link) addDelivery(load *drain.Load) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -126,4 +127,22 @@ func TestAConnectionThatTheAppHasClosedIsNoStream(t *testing.T) {
 	client.expectEnd("")
 	r.Age(time.Minute)
 	assert.Zero(t, r.Load().Streams)
+}
+
+func TestARequestIsAnnouncedAsActivityAndAProbeIsNot(t *testing.T) {
+	var announced atomic.Bool
+	r := newRig(t, proxy.Config{OnActivity: func() { announced.Store(true) }})
+	r.Load()
+	announced.Store(false)
+	client, app := r.open("GET / HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n")
+	app.tell(client, "HTTP/1.1 204 OK\r\n\r\n")
+	r.Stats() // This waits for the end of the loop's round.
+	assert.False(t, announced.Load())
+
+	client.tell(app, "GET / HTTP/1.1\r\n\r\n")
+	assert.Equal(t, 1, r.Load().InFlight)
+	assert.True(t, announced.Swap(false))
+	app.tell(client, "HTTP/1.1 204 OK\r\n\r\n")
+	r.Stats()
+	assert.True(t, announced.Load(), "the end of a request changes the load too")
 }

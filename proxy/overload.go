@@ -125,10 +125,10 @@ func (g *governor) noteAppIsFull() {
 	}
 }
 
-// afterRound runs on the loop's goroutine, between its steps.
-func (g *governor) afterRound() {
+// checkCPU is called in each round of the loop.
+func (g *governor) checkCPU() {
 	if g != nil && g.meter.isShort(g.relay.loop.Batch > 0) {
-		g.relay.loop.Control(func() { g.overload(shortOfCPU) })
+		g.overload(shortOfCPU)
 	}
 }
 

@@ -53,7 +53,7 @@ type Config struct {
 	// Dialled, if set, is told of each connection to a port of the app before anything is sent on it. It must not block.
 	// For a captured port, client is the address from which the app sees that connection come.
 	Dialled func(fd int, port uint16, client netip.Addr)
-	// OnActivity, if set, is called whenever the load may have changed. It must not block.
+	// OnActivity, if set, is called whenever the load may have changed, which probes do not cause. It must not block.
 	OnActivity func()
 	// Log must not block: it is written from the relay's only goroutine.
 	Log *zap.Logger
@@ -92,6 +92,9 @@ type Relay struct {
 	// evictAt is when to look for idle links again, after running out of room.
 	evictAt loop.Instant
 	limiter memoryLimiter
+	// loadRead is when Load was last called, by the wall, and hadWork says whether it found anything open.
+	loadRead loop.Instant
+	hadWork  bool
 	// capture is nil unless ports are captured.
 	capture  *governor
 	warnings warnings
@@ -143,7 +146,7 @@ func (r *Relay) Run(ctx context.Context) {
 		}
 	}
 	r.loop.Run(ctx, func() {
-		if r.capture.afterRound(); r.config.OnActivity != nil {
+		if r.capture.checkCPU(); r.config.OnActivity != nil && r.loadMayHaveChanged() {
 			r.config.OnActivity()
 		}
 	})

@@ -38,14 +38,8 @@ Exit code: 0 if there is no mistake, 1 if there is any, 2 if the input cannot be
 		},
 	}
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "a YAML or JSON `file`, a directory, or - for standard input (the default); repeatable")
-	cmd.Flags().StringVarP(&request.Output, "output", "o", "text", "the `format`: text or json")
+	addOutputFlag(cmd, &request.JSON, "the `format`")
 	cmd.Flags().StringSliceVar(&request.Ignored, "ignore", nil, "a `rule` to leave out, as named in brackets in the output; repeatable")
-	completeWords(cmd, "output", "text", "json")
 	completeWords(cmd, "ignore", check.Rules...)
 	return cmd
-}
-
-func completeWords(cmd *cobra.Command, flag string, words ...string) {
-	// This fails only for a flag that does not exist.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }

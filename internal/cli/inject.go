@@ -81,7 +81,7 @@ Exit code: 0 if done, 1 if --strict, --drain relay or --remove met a workload th
 	flags.BoolVar(&options.BehindService, "behind-service", false, "leave out the workloads that no Service selects")
 	flags.BoolVar(&request.Strict, "strict", false, "exit 1 if a workload cannot be injected")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "print what each workload would get, and no manifests")
-	flags.StringVarP(&request.Output, "output", "o", "text", "the `format` of --dry-run: text or json")
+	addOutputFlag(cmd, &request.JSON, "the `format` of --dry-run")
 	flags.StringVar((*string)(&options.Drain), "drain", "", "the `way` to drain: auto (the default) moves no port, relay moves the app's, and watch never relays")
 	flags.StringVar(&options.Capture, "capture", "", "`who` installs the capture rules: init, for an init container with NET_ADMIN, or none (the default)")
 	flags.StringVar((*string)(&options.Form), "form", "", "the `form`: native (a native sidecar; the default), sidecar or wrapper")
@@ -97,7 +97,6 @@ Exit code: 0 if done, 1 if --strict, --drain relay or --remove met a workload th
 	completeWords(cmd, "balancer", "alb", "nlb", "gke", "azure", "none")
 	completeWords(cmd, "capture", "init", "none")
 	completeWords(cmd, "drain", "auto", "relay", "watch")
-	completeWords(cmd, "output", "text", "json")
 	return cmd
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/signal"
 	"slices"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 	"github.com/shutdownproxy/shutdownproxy/internal/rehearse"
 )
 
@@ -22,7 +24,8 @@ const exitInterrupted = 130
 
 type rehearseFlags struct {
 	load                                   rehearse.Load
-	target, during, output                 string
+	json                                   bool
+	target, during                         string
 	lag, settle, timeout, stopSignal, port string
 }
 
@@ -79,8 +82,7 @@ Exit code: 0 if the best form, or the live service, lost nothing; 1 if it lost a
 	flags.StringVar(&f.during, "during", "", "the shell `command` that rolls the live service out")
 	// Old pods may stay for their whole grace period after a rollout is said to be done.
 	flags.StringVar(&f.settle, "settle", "30s", "the `duration` for which to go on after that command")
-	flags.StringVarP(&f.output, "output", "o", "text", "the `format`: text or json")
-	completeWords(cmd, "output", "text", "json")
+	addOutputFlag(cmd, &f.json, "the `format`")
 	completeWords(cmd, "clients", rehearse.Clients()...)
 	return cmd
 }
@@ -106,8 +108,6 @@ func (f *rehearseFlags) rehearsal(cmd *cobra.Command, command []string) (rehears
 		return nil, fmt.Errorf("--stop-signal %q: %w", f.stopSignal, err)
 	case portErr != nil || port == 0 && given("port"):
 		return nil, fmt.Errorf("--port %q is not a port; give a number from 1 to 65535", f.port)
-	case f.output != "text" && f.output != "json":
-		return nil, fmt.Errorf("--output %q is not a format; give text or json", f.output)
 	case live && (len(command) > 0 || given("port", "lag", "stop-signal")):
 		return nil, errors.New("--target, --during and --settle are for a live service, and a COMMAND, --port, --lag and --stop-signal for an app on this machine; give one set, and quote --during's command")
 	case live && (f.target == "" || strings.TrimSpace(f.during) == ""):
@@ -132,8 +132,8 @@ func (f *rehearseFlags) run(cmd *cobra.Command, r rehearsal) error {
 		return err
 	}
 	write := result.WriteText
-	if f.output == "json" {
-		write = result.WriteJSON
+	if f.json {
+		write = func(w io.Writer) error { return printable.WriteJSON(w, result) }
 	}
 	if err = errors.Join(err, write(cmd.OutOrStdout())); err != nil || result.Lossless() {
 		return err

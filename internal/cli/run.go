@@ -80,10 +80,8 @@ then signals that container. "shutdownproxy inject" writes all of this into a ma
 
 func runsAgent(cmd *cobra.Command, c *config.Config) *cobra.Command {
 	cmd.Flags().SortFlags = false
+	c.Bind(cmd.Flags())
 	for _, flag := range c.Flags {
-		if bound := cmd.Flags().VarPF(flag, flag.Name, "", flag.Usage); flag.IsSwitch() {
-			bound.NoOptDefVal = "true"
-		}
 		if len(flag.Words) > 0 {
 			completeWords(cmd, flag.Name, flag.Words...)
 		}

@@ -38,11 +38,7 @@ func ParseFlags(c Container, args []*yamldoc.Value, sidecar bool) Flags {
 	parser := pflag.NewFlagSet("", pflag.ContinueOnError)
 	parser.SetOutput(io.Discard)
 	parser.SetInterspersed(false)
-	for _, flag := range f.Config.Flags {
-		if bound := parser.VarPF(flag, flag.Name, "", ""); flag.IsSwitch() {
-			bound.NoOptDefVal = "true"
-		}
-	}
+	f.Config.Bind(parser)
 	// The parser does not say where it is, so next follows it.
 	next := 0
 	err := parser.ParseAll(Texts(yamldoc.List(args...)), func(flag *pflag.Flag, value string) error {

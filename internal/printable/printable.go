@@ -2,7 +2,9 @@
 package printable
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -15,6 +17,19 @@ func Line(text string) string { return escape(text, "") }
 
 // Lines is like [Line], but keeps newlines and tabs.
 func Lines(text string) string { return escape(text, "\n\t") }
+
+// WriteJSON writes a value as indented JSON, with those escapes.
+func WriteJSON(w io.Writer, value any) error {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, Lines(text.String()))
+	return err
+}
 
 func escape(text, kept string) string {
 	var b strings.Builder

@@ -2,21 +2,12 @@ package rehearse
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"strings"
 )
-
-// WriteJSON writes the result for a program.
-func (r *Result) WriteJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(r)
-}
 
 // WriteText writes the result for a person: a table, a timeline, and last the advice.
 func (r *Result) WriteText(w io.Writer) error {

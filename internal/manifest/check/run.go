@@ -1,17 +1,17 @@
 package check
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
+	"github.com/shutdownproxy/shutdownproxy/internal/printable"
 )
 
 // Request is one use of the command check.
 type Request struct {
-	Output  string
+	JSON    bool
 	Ignored []string
 }
 
@@ -26,9 +26,6 @@ type Result struct {
 
 // Run checks manifests, and prints the result.
 func (r Request) Run(stdin io.Reader, stdout io.Writer, paths []string) (Result, error) {
-	if r.Output != "text" && r.Output != "json" {
-		return Result{}, fmt.Errorf("--output %q is not a format; give text or json", r.Output)
-	}
 	if i := slices.IndexFunc(r.Ignored, func(rule string) bool { return !slices.Contains(slices.Concat(Rules, retiredRules), rule) }); i >= 0 {
 		return Result{}, fmt.Errorf("--ignore %q is not a rule; the rules are %v", r.Ignored[i], Rules)
 	}
@@ -38,11 +35,8 @@ func (r Request) Run(stdin io.Reader, stdout io.Writer, paths []string) (Result,
 	}
 	result, ignored := Run(set), func(f Finding) bool { return slices.Contains(r.Ignored, f.Rule) }
 	result.Findings, result.Notes = slices.DeleteFunc(result.Findings, ignored), slices.DeleteFunc(result.Notes, ignored)
-	if r.Output == "json" {
-		encoder := json.NewEncoder(stdout)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return result, encoder.Encode(result)
+	if r.JSON {
+		return result, printable.WriteJSON(stdout, result)
 	}
 	for _, note := range result.Notes {
 		fmt.Fprintln(stdout, "note:", note)

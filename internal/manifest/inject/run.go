@@ -2,7 +2,6 @@ package inject
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -26,9 +25,8 @@ type Request struct {
 	Remove, InPlace bool
 	// Strict makes a workload that cannot be injected an error.
 	Strict bool
-	DryRun bool
-	// Output is the format of a dry run: text, or else json.
-	Output string
+	// DryRun prints the plan in place of the manifests, as text or as JSON.
+	DryRun, JSON bool
 	// FromHelm means that Helm has run inject as its plugin.
 	FromHelm bool
 	Options
@@ -46,9 +44,7 @@ func (r Request) validate() error {
 	switch {
 	case r.InPlace && (len(r.Paths) == 0 || slices.Contains(r.Paths, "-")):
 		return errors.New("--in-place cannot rewrite standard input; name the files with -f")
-	case r.Output != "" && r.Output != "text" && r.Output != "json":
-		return fmt.Errorf("--output %q is not a format; give text or json", r.Output)
-	case r.Output == "json" && !r.DryRun:
+	case r.JSON && !r.DryRun:
 		return errors.New("--output is the format of a plan, and manifests keep their own; add --dry-run")
 	case r.Remove:
 		// Adding --remove to the command that injected should work, so the other options are then ignored.
@@ -68,7 +64,7 @@ func (r Request) Run(stdin io.Reader, stdout, stderr io.Writer) error {
 	}
 	result, err := r.Rewrite(files, set)
 	if _, refused := errors.AsType[*Refusal](err); refused && r.DryRun {
-		return errors.Join(result.writePlan(stdout, r.Output), err)
+		return errors.Join(result.writePlan(stdout, r.JSON), err)
 	} else if err != nil {
 		return err
 	}
@@ -78,7 +74,7 @@ func (r Request) Run(stdin io.Reader, stdout, stderr io.Writer) error {
 		}
 	}
 	if r.DryRun {
-		return result.writePlan(stdout, r.Output)
+		return result.writePlan(stdout, r.JSON)
 	}
 	if r.InPlace {
 		return rewriteFiles(files, result)
@@ -157,12 +153,9 @@ func answersTo(w *manifest.Workload, name string) bool {
 	return name == w.Name() || strings.EqualFold(name, w.String())
 }
 
-func (r Result) writePlan(w io.Writer, format string) error {
-	if format == "json" {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(r)
+func (r Result) writePlan(w io.Writer, asJSON bool) error {
+	if asJSON {
+		return printable.WriteJSON(w, r)
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, d := range r.Decisions {

@@ -141,7 +141,7 @@ func (a *agent) openTraffic() (err error) {
 	}
 	answer := func(probe *health.Probe, passes func() bool) {
 		if probe != nil && probe.Path() != "" {
-			address, _ := config.ParseAddress(probe.Address(), "")
+			address, _ := config.ParseAddress(probe.Address())
 			settings.Probes = append(settings.Probes, proxy.Probe{Path: probe.Path(), Port: address.Port, Passes: passes})
 		}
 	}

@@ -35,7 +35,7 @@ func (a *agent) appsOwnPort() uint16 {
 	} else if address == "" && len(a.Watch) == 1 {
 		return uint16(a.Watch[0])
 	}
-	parsed, _ := config.ParseAddress(address, "")
+	parsed, _ := config.ParseAddress(address)
 	return uint16(parsed.Port)
 }
 

@@ -79,12 +79,12 @@ type Config struct {
 func New(sidecar bool) *Config {
 	c := &Config{Sidecar: sidecar, ProbeHeader: http.Header{}}
 	c.add("listen", "ADDRESS", "", "the port that clients call, or none to relay nothing (default :$PORT, else :8080)", c.setListen)
-	c.add("upstream", "ADDRESS", "", "where the app listens; run gives it this port as PORT (default 8081)", intoPointer(&c.Upstream, addressOn("")))
+	c.add("upstream", "ADDRESS", "", "where the app listens; run gives it this port as PORT (default 8081)", intoPointer(&c.Upstream, ParseAddress))
 	c.words("protocol", "auto", "give tcp if the server speaks first, as MySQL does", &c.Protocol, "auto", "tcp")
 	c.addList("route", "ROUTE", "a further port to relay, as LISTEN=UPSTREAM[/tcp]; repeatable", c.addRoute)
 	c.addList("capture", "PORT", "relay a port that has not moved, or watch it if the capture rules are missing; repeatable", intoPorts(&c.Capture))
 	c.addList("watch", "PORT", "drain a port of the app without relaying it; repeatable", intoPorts(&c.Watch))
-	c.add("admin", "ADDRESS", fmt.Sprint(":", DefaultAdminPort), "the port for probes, hooks, status and metrics", into(&c.Admin, addressOn("")))
+	c.add("admin", "ADDRESS", fmt.Sprint(":", DefaultAdminPort), "the port for probes, hooks, status and metrics", into(&c.Admin, ParseAddress))
 	if sidecar {
 		c.add("hook-token", "TOKEN", "", "what hooks must send as "+TokenHeader+"; none lets any client drain the pod", into(&c.HookToken, parseToken)).Secret = true
 		c.add("app-container", "NAME", "", "the app's container, so that it can be killed; needs shareProcessNamespace", into(&c.AppContainer, verbatim))
@@ -132,7 +132,7 @@ func (c *Config) setListen(text string) error {
 	if c.Listen, c.ListenNone = nil, text == None; c.ListenNone {
 		return nil
 	}
-	return intoPointer(&c.Listen, addressOn(""))(text)
+	return intoPointer(&c.Listen, ParseAddress)(text)
 }
 
 func separatesItems(r rune) bool { return r == ',' || r == ' ' }
@@ -149,7 +149,7 @@ func AddPorts(ports *[]int, text string) error {
 		return fault
 	}
 	for _, each := range items {
-		address, err := ParseAddress(each, "")
+		address, err := ParseAddress(each)
 		if err != nil || address.Host != "" {
 			return fault
 		}

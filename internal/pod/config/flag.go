@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spf13/pflag"
 )
 
 const (
@@ -89,15 +91,21 @@ func (c *Config) Lookup(name string) *Flag {
 	return nil
 }
 
+// Bind adds the flags to a parser.
+func (c *Config) Bind(parser *pflag.FlagSet) {
+	for _, flag := range c.Flags {
+		if bound := parser.VarPF(flag, flag.Name, "", flag.Usage); flag.kind == "bool" {
+			bound.NoOptDefVal = "true"
+		}
+	}
+}
+
 // Args returns arguments that give the same Config again.
 func (c *Config) Args() []string { return slices.Clone(c.args) }
 
 // Type names the kind of value, for --help.
 func (f *Flag) Type() string   { return f.kind }
 func (f *Flag) String() string { return f.text }
-
-// IsSwitch reports whether the flag takes no separate value.
-func (f *Flag) IsSwitch() bool { return f.kind == "bool" }
 
 // Set takes a value from the command line. Its error is an [*Error].
 func (f *Flag) Set(text string) error { return f.setFrom("--"+f.Name, text) }

@@ -99,7 +99,7 @@ func (p *Plan) planPorts(portVariable string) {
 	listen := cmp.Or(p.Listen, &Address{Port: DefaultListenPort})
 	if p.Listen == nil && portVariable != "" {
 		var err error
-		if *listen, err = ParseAddress(portVariable, ""); err != nil {
+		if *listen, err = ParseAddress(portVariable); err != nil {
 			p.refuse(fmt.Errorf("PORT %q is not a port; correct it, or set --listen", portVariable), "listen")
 		}
 	}
@@ -200,7 +200,7 @@ func (p *Plan) newProbe(flag, target string, settings health.ProbeOptions) *heal
 		p.refuse(fmt.Errorf("--%s: %w", flag, err), flag)
 	// The upstream's own address has already been checked for collisions.
 	case probe.Address() != settings.Upstream:
-		address, _ := ParseAddress(probe.Address(), "") // at worst port 0, which is nobody's
+		address, _ := ParseAddress(probe.Address()) // at worst port 0, which is nobody's
 		if own, taken := p.own(address, len(p.Ports)); taken {
 			p.refuse(fmt.Errorf("--%s would probe shutdownproxy's own --%s %v; point it at the app's port", flag, own.Flag, own), flag, own.Flag)
 		}
@@ -211,7 +211,7 @@ func (p *Plan) newProbe(flag, target string, settings health.ProbeOptions) *heal
 // hostless returns the address of a probe's URL that gives a port alone, and that URL; otherwise the URL is nil.
 func hostless(target string) (Address, *url.URL) {
 	if u, err := url.Parse(target); err == nil && strings.HasPrefix(u.Host, ":") {
-		if app, err := ParseAddress(u.Host, ""); err == nil {
+		if app, err := ParseAddress(u.Host); err == nil {
 			return app, u
 		}
 	}

@@ -56,8 +56,8 @@ type Address struct {
 	Port int
 }
 
-// ParseAddress parses PORT, :PORT, HOST:PORT or [IPv6]:PORT. A missing host becomes defaultHost.
-func ParseAddress(text, defaultHost string) (Address, error) {
+// ParseAddress parses PORT, :PORT, HOST:PORT or [IPv6]:PORT.
+func ParseAddress(text string) (Address, error) {
 	text = strings.TrimSpace(text)
 	if !strings.Contains(text, ":") {
 		text = ":" + text
@@ -67,9 +67,6 @@ func ParseAddress(text, defaultHost string) (Address, error) {
 	_, ipErr := netip.ParseAddr(host)
 	if err != nil || portErr != nil || port == 0 || ipErr != nil && !hostName.MatchString(host) {
 		return Address{}, errors.New("not an address; write it as 8080, 127.0.0.1:8080 or [::1]:8080, with a port from 1 to 65535")
-	}
-	if host == "" {
-		host = defaultHost
 	}
 	return Address{Host: host, Port: int(port)}, nil
 }
@@ -128,17 +125,13 @@ func ParseRoute(text string) (Route, error) {
 	var route Route
 	var err error
 	upstream, route.TCP = strings.CutSuffix(strings.TrimSpace(upstream), "/tcp")
-	if route.Listen, err = ParseAddress(listen, ""); err != nil {
+	if route.Listen, err = ParseAddress(listen); err != nil {
 		return Route{}, fmt.Errorf("%q is %w", listen, err)
 	}
-	if route.Upstream, err = ParseAddress(upstream, ""); err != nil {
+	if route.Upstream, err = ParseAddress(upstream); err != nil {
 		return Route{}, fmt.Errorf("%q is %w", upstream, err)
 	}
 	return route, nil
-}
-
-func addressOn(defaultHost string) func(string) (Address, error) {
-	return func(text string) (Address, error) { return ParseAddress(text, defaultHost) }
 }
 
 func verbatim(text string) (string, error) { return text, nil }

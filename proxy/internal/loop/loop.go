@@ -44,8 +44,8 @@ func New() (*Loop, error) {
 	return &Loop{Clock: Clock{Epoch: time.Now().Add(-time.Nanosecond)}, poller: poller, scratch: make([]byte, fullRead)}, err
 }
 
-// Run dispatches events until ctx ends. afterRound may be nil.
-func (l *Loop) Run(ctx context.Context, afterRound func()) {
+// Run dispatches events until ctx ends. afterEvents is the last step of each round.
+func (l *Loop) Run(ctx context.Context, afterEvents func()) {
 	defer context.AfterFunc(ctx, func() { l.Control(func() {}) })()
 	for timeout := time.Duration(0); ctx.Err() == nil; {
 		events := l.poller.Wait(timeout)
@@ -63,13 +63,11 @@ func (l *Loop) Run(ctx context.Context, afterRound func()) {
 				e.home.owner.Ready(e, event.Events)
 			}
 		}
+		afterEvents()
 		l.round++
 		timeout = l.fireTimers()
 		gather := l.MoreComing && l.Now-previous < gatherTime
 		l.mu.Unlock()
-		if afterRound != nil {
-			afterRound()
-		}
 		if gather {
 			socket.Nap(gatherTime)
 		}

@@ -7,3 +7,6 @@ func (FD) OriginalDestination(bool) netip.AddrPort { return netip.AddrPort{} }
 
 // Unspare has nothing to undo here.
 func (FD) Unspare() {}
+
+// HasUnread is needed only for capture.
+func (FD) HasUnread() bool { return false }

@@ -27,3 +27,6 @@ func (fd FD) OriginalDestination(ipv4 bool) netip.AddrPort {
 	}
 	return netip.AddrPortFrom(netip.AddrFrom16(raw.Addr), port)
 }
+
+// HasUnread says whether bytes from the peer are waiting.
+func (fd FD) HasUnread() bool { return fd.count(unix.SIOCINQ) > 0 }
