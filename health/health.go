@@ -35,6 +35,8 @@ type Config struct {
 	UnreadyDelay time.Duration
 	// StallTimeout is how long the app must show no sign of life to have stalled. Zero means never.
 	StallTimeout time.Duration
+	// WarmUp is how long after its first pass a serving app may fail without that counting towards a stall.
+	WarmUp time.Duration
 	// Activity measures the app's processes, if it can. Without it there is no verdict after the stop signal.
 	Activity func() (Activity, bool)
 	// Dialled, if set, is given each probe's socket and the port that it has connected to, before anything is written.
@@ -63,6 +65,7 @@ type Monitor struct {
 // record is what one probe has shown of the present app process.
 type record struct {
 	passing, passedOnce bool
+	firstPassed         time.Time
 	// The present run of failures spans from the start of its first probe to the end of its last, less our pauses.
 	failures     int
 	failingFor   time.Duration
@@ -221,7 +224,7 @@ func (m *Monitor) note(name string, probe *Probe, r *record, app int, waited tim
 		if !r.passing {
 			m.log.Info(name+" passes", zap.Stringer("probe", probe))
 		}
-		*r = record{passing: true, passedOnce: true}
+		*r = record{passing: true, passedOnce: true, firstPassed: cmp.Or(r.firstPassed, time.Now())}
 		return m.period(r)
 	}
 	refused := errors.Is(err, syscall.ECONNREFUSED)

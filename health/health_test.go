@@ -187,6 +187,18 @@ func TestUnreadyDelayFollowsTheAppUntilItsStopSignal(t *testing.T) {
 	assert.False(t, monitor.Ready())
 }
 
+func TestFailuresWhileAnAppWarmsUpAreNoStallUntilADrainBegins(t *testing.T) {
+	app := newSwitchable(t)
+	app.healthy.Store(true)
+	monitor, _ := run(t, health.Config{Liveness: app.probe, Period: 5 * time.Millisecond, Timeout: waitLimit, StallTimeout: 50 * time.Millisecond, WarmUp: time.Hour})
+	eventually(t, monitor.Live)
+	app.healthy.Store(false)
+	app.awaitProbes(t, 30)
+	assert.Nil(t, monitor.Stall(time.Time{}))
+	monitor.Enter(drain.Draining)
+	eventually(t, func() bool { return monitor.Stall(time.Time{}) != nil })
+}
+
 func TestAStallNeedsAPassThenFailuresAndNoResponse(t *testing.T) {
 	const timeout, longerThanTimeout = 50 * time.Millisecond, 20
 	app := newSwitchable(t)

@@ -128,6 +128,9 @@ func (m *Monitor) Stall(lastResponse time.Time) *drain.Stall {
 	}
 	r := m.liveness
 	failing := r.failingFor
+	if m.phase != drain.Draining {
+		failing = min(failing, time.Since(r.firstPassed)-m.config.WarmUp)
+	}
 	if !r.passedOnce || failing < timeout {
 		return nil
 	}

@@ -170,6 +170,14 @@ func TestWithoutTheCapabilityCaptureSaysSoAndChangesNothing(t *testing.T) {
 	assert.Contains(t, p.capture("--remove"), "There were no rules")
 }
 
+func TestAsAnInitContainerCaptureNeverKeepsAPodFromStarting(t *testing.T) {
+	p := newPod(t)
+	output, err := p.Command(append(slices.Clone(local.WithoutCapabilities), product.Binary(t), "capture", "--init", "--port", "8080")...).CombinedOutput()
+	require.NoError(t, err)
+	assert.Contains(t, string(output), "NET_ADMIN")
+	assert.Contains(t, p.capture("--init", "--port", "8080"), "is captured")
+}
+
 func TestTrackingForgetsAClosedConnectionSoonAndAHalfClosedOneLate(t *testing.T) {
 	p := newPod(t)
 	p.serve(fmt.Sprint(":", appPort), func(conn net.Conn) { fmt.Fprint(conn, "bye") })

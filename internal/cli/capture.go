@@ -8,12 +8,13 @@ import (
 
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/capture"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
+	"github.com/shutdownproxy/shutdownproxy/internal/pod/watch/sockdiag"
 	"github.com/shutdownproxy/shutdownproxy/proxy/layout"
 )
 
 func newCaptureCommand() *cobra.Command {
 	var lists []string
-	var remove bool
+	var remove, inInit bool
 	cmd := &cobra.Command{
 		Use:   "capture --port PORT[,PORT...]",
 		Short: "Install the rules that put the relay in front of ports that have not moved",
@@ -22,7 +23,7 @@ func newCaptureCommand() *cobra.Command {
 Give both commands the same ports, in the same order. This one needs the capability NET_ADMIN.
 Running it again changes nothing.`,
 		Example: `  # In an init container, and then in the sidecar.
-  shutdownproxy capture --port 8080,9000
+  shutdownproxy capture --init --port 8080,9000
   shutdownproxy sidecar --capture 8080,9000 --hook-token "$TOKEN"
 
   # Undo it. Stop the sidecar first, since this breaks the connections that it relays.
@@ -44,18 +45,37 @@ Running it again changes nothing.`,
 			if err := layout.Validate(ports); err != nil {
 				return fmt.Errorf("--port: %w", err)
 			}
-			return installRules(cmd, ports)
+			if inInit {
+				installInPod(cmd, ports)
+				return nil
+			}
+			if err := installRules(cmd, ports); err != nil {
+				return exitError{1, err}
+			}
+			return nil
 		},
 	}
 	cmd.Flags().StringArrayVar(&lists, "port", nil, "a `PORT` that the app serves; repeatable, also with commas")
 	cmd.Flags().BoolVar(&remove, "remove", false, "remove the rules, for all ports")
+	cmd.Flags().BoolVar(&inInit, "init", false, "for an init container: exit 0 even if the rules cannot be installed, and never change a node's own network")
 	return cmd
+}
+
+// installInPod cannot fail, because an init container that did would keep its pod from starting.
+func installInPod(cmd *cobra.Command, ports []int) {
+	err := errors.New("this pod is on its node's network, which is left as it is; the sidecar drains as a watch")
+	if !sockdiag.OnHostNetwork() {
+		err = installRules(cmd, ports)
+	}
+	if err != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), errorText(err))
+	}
 }
 
 func installRules(cmd *cobra.Command, ports []int) error {
 	result, err := capture.Install(nil, ports)
 	if err != nil {
-		return exitError{1, err}
+		return err
 	}
 	for _, lack := range result.Lacks {
 		fmt.Fprintln(cmd.ErrOrStderr(), "shutdownproxy:", lack)

@@ -44,6 +44,7 @@ func pair(texts ...string) []string { return texts }
 
 var mistakes = []mistake{
 	{"no-drain", plain, nil, pair(appField, inApp("lifecycle: {preStop: {sleep: {seconds: 5}}}")), "- name: app", "Service/web sends traffic here"},
+	{"no-drain", plain, pair(appField, inApp("lifecycle: {preStop: {sleep: {seconds: 0}}}")), pair("seconds: 0", "seconds: 5"), "- name: app", "nothing keeps"},
 	{"no-drain", plain, nil, pair("selector: {app: web}", "selector: {app: web, tier: other}"), "- name: app", "nothing keeps"},
 
 	{"bad-flag", sidecar, pair(aFlag, nextFlag+"--min-wiat=1s"), pair("wiat", "wait"), "wiat", "there is no flag --min-wiat"},

@@ -81,7 +81,7 @@ func TestPortsBeyondWhatCanBeCapturedAreWatched(t *testing.T) {
 func TestCaptureInitInstallsTheRulesWhereTheNamespaceAllowsIt(t *testing.T) {
 	got, _ := inject(t, web(t), options{Capture: injector.CaptureInit})
 	first := podOf(t, got).Get("initContainers").Items()[0]
-	assert.Equal(t, pair("capture", "--port=8080"), words(first.Get("args")))
+	assert.Equal(t, pair("capture", "--init", "--port=8080"), words(first.Get("args")))
 	assert.JSONEq(t, `{"drop": ["ALL"], "add": ["NET_ADMIN"]}`, asJSON(first.Get("securityContext", "capabilities")))
 	assert.Equal(t, 1, strings.Count(got, "NET_ADMIN"))
 
@@ -119,12 +119,17 @@ func TestAWorkloadThatCannotSurgeWaitsOneSecondLonger(t *testing.T) {
 		edits []string
 		brief bool
 	}{
-		"StatefulSet":             {pair(deployment, "kind: StatefulSet"), true},
-		"DaemonSet":               {pair(deployment, "kind: DaemonSet"), true},
-		"a DaemonSet that surges": {pair(deployment, "kind: DaemonSet", "replicas: 2", "updateStrategy: {rollingUpdate: {maxSurge: 1}}"), false},
-		"Recreate":                {pair("replicas: 2", "strategy: {type: Recreate}"), true},
-		"no surge":                {pair("replicas: 2", "strategy: {rollingUpdate: {maxSurge: 0}}"), false},
-		"no surge, and a volume":  {pair("replicas: 2", "strategy: {rollingUpdate: {maxSurge: 0%}}", podField, inPod(claim)), true},
+		"StatefulSet":                  {pair(deployment, "kind: StatefulSet"), true},
+		"DaemonSet":                    {pair(deployment, "kind: DaemonSet"), true},
+		"a DaemonSet that surges":      {pair(deployment, "kind: DaemonSet", "replicas: 2", "updateStrategy: {rollingUpdate: {maxSurge: 1}}"), false},
+		"Recreate":                     {pair("replicas: 2", "strategy: {type: Recreate}"), true},
+		"no surge":                     {pair("replicas: 2", "strategy: {rollingUpdate: {maxSurge: 0}}"), false},
+		"no surge, and a volume":       {pair("replicas: 2", "strategy: {rollingUpdate: {maxSurge: 0%}}", podField, inPod(claim)), true},
+		"no surge, and a node each":    {pair("replicas: 2", "strategy: {rollingUpdate: {maxSurge: 0}}", podField, inPod("affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{}]}}")), true},
+		"one replica, and a volume":    {pair("replicas: 2", "replicas: 1", podField, inPod(claim)), true},
+		"replicas that share a volume": {pair(podField, inPod(claim)), false},
+		"one replica on the host":      {pair("replicas: 2", "replicas: 1", podField, inPod("hostNetwork: true")), false},
+		"the same, stopped first":      {pair("replicas: 2", "strategy: {rollingUpdate: {maxUnavailable: 1}}", podField, inPod("hostNetwork: true")), true},
 	} {
 		text := edit(t, hooked(t, "sleep: {seconds: 4}"), c.edits...)
 		got, _ := inject(t, text, options{})
@@ -145,6 +150,70 @@ func TestSuperviseKillsAfterWhatTheProbeAllowsWhateverTheGrace(t *testing.T) {
 	got, notes = inject(t, web(t), options{Supervise: true})
 	assert.Equal(t, pair("KILL"), words(podOf(t, got).proxy().Get("securityContext", "capabilities", "add")))
 	assert.Contains(t, notes, "runs the sidecar as root")
+}
+
+func TestSuperviseLeavesAnAppAloneForAsLongAsTheKubeletWouldAtItsStart(t *testing.T) {
+	for want, edits := range map[string][]string{
+		"300s": {"livenessProbe:", "livenessProbe:\n            initialDelaySeconds: 300"},
+		"125s": {appField, inApp("startupProbe: {exec: {command: [/ready]}, initialDelaySeconds: 5, failureThreshold: 12}")},
+	} {
+		got, _ := inject(t, web(t, edits...), options{Supervise: true})
+		assert.Contains(t, podOf(t, got).args(), "--watchdog-delay="+want)
+	}
+}
+
+func TestSuperviseIsRefusedWhereAHookMayCountOnPID1(t *testing.T) {
+	_, _, err := tryInject(hooked(t, "exec: {command: [sh, -c, 'sleep 5; kill 1']}"), options{Supervise: true})
+	assert.ErrorContains(t, err, "PID 1")
+}
+
+func TestSuperviseTakesTheOnlyContainerWithALivenessProbeForTheApp(t *testing.T) {
+	got, _ := inject(t, "{kind: Pod, spec: {containers: [{name: a, image: a}, {name: b, image: b, livenessProbe: {tcpSocket: {port: 80}}}]}}\n", options{Supervise: true})
+	assert.Contains(t, got, "--app-container=b")
+}
+
+func TestAWorkloadIsLeftIfALimitRangeWouldRefuseItsSidecar(t *testing.T) {
+	for item, want := range map[string]string{
+		"type: Container, min: {cpu: 10m, memory: 32Mi}":                   "capture",
+		"type: Container, min: {cpu: 50m}":                                 "skip",
+		"type: Container, max: {cpu: 1}, maxLimitRequestRatio: {cpu: 10}":  "skip",
+		"type: Container, max: {cpu: 1}, maxLimitRequestRatio: {cpu: 100}": "capture",
+		"type: Pod, max: {memory: 80Mi}":                                   "skip",
+		"type: PersistentVolumeClaim, min: {storage: 1Gi}":                 "capture",
+	} {
+		assert.Equal(t, pair(want), plan(t, web(t)+object("v1", "LimitRange", "spec: {limits: [{"+item+"}]}"), injector.Request{}), item)
+	}
+}
+
+func TestASleepBehindANativeSidecarIsStillTheLeastWait(t *testing.T) {
+	front := inPod("initContainers: [{name: front, image: f, restartPolicy: Always, ports: [{name: front, containerPort: 80}]}]")
+	got, _ := inject(t, edit(t, hooked(t, "sleep: {seconds: 20}"), "targetPort: http", "targetPort: front", podField, front), options{})
+	assert.Subset(t, podOf(t, got).args(), pair("--min-wait=20s", "--grace=55s"))
+}
+
+func TestAJobsSleepDoesNotDelayItsCompletion(t *testing.T) {
+	got, _ := inject(t, object("batch/v1", "Job", "spec: {template: {spec: {containers: [{name: a, image: a, lifecycle: {preStop: {sleep: {seconds: 20}}}}]}}}"), options{})
+	assert.Contains(t, podOf(t, got).args(), "--min-wait=0s")
+	assert.Contains(t, got, "sleep=20s", "a deletion still waits for it")
+}
+
+func TestAnAppsOwnHookIsNotTakenForOursByItsPath(t *testing.T) {
+	for _, handler := range []string{"httpGet: {path: /prestop, port: 9000}", "exec: {command: [/opt/prestop/app.sh]}"} {
+		got, _ := inject(t, edit(t, hooked(t, handler), "# The end.", "        - {name: b, image: b}"), options{})
+		assert.Contains(t, podOf(t, got).args(), "--app-unheld=true")
+	}
+}
+
+func TestCheckFindsAProbeThatWasAddedAfterTheInjection(t *testing.T) {
+	got, _ := inject(t, web(t, "livenessProbe:", "x-liveness:"), options{})
+	findings := check(t, edit(t, got, "x-liveness:", "livenessProbe:"))
+	require.Len(t, findings, 1)
+	assert.Equal(t, "probe-grace", findings[0].Rule)
+}
+
+func TestAFileThatEndsInsideALiteralIsToldToEndItsLine(t *testing.T) {
+	_, _, err := tryInject("kind: Pod\nspec:\n  containers:\n  - name: a\n    image: a\n    args:\n    - |\n      run", options{})
+	assert.ErrorContains(t, err, "in.yaml:8: nothing can be added after this line")
 }
 
 func TestSuperviseProbesAsTheKubeletDoesOrNotAtAll(t *testing.T) {

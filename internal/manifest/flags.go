@@ -100,6 +100,15 @@ func (f *Flags) store(flag *config.Flag, s FlagValue) {
 	f.values[flag.Name] = s
 }
 
+// Resolve plans as shutdownproxy would in one of the workload's pods, given the value of PORT.
+func (f Flags) Resolve(w *Workload, port string) (*config.Plan, []*config.Error) {
+	environment := map[string]string{"PORT": port}
+	if w.Knative {
+		environment["K_SERVICE"], environment["K_REVISION"] = "set", "set"
+	}
+	return f.Config.Resolve(func(name string) string { return environment[name] })
+}
+
 // Has reports whether the container sets a flag.
 func (f Flags) Has(name string) bool { return f.values[name].At != nil }
 

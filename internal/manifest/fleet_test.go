@@ -34,10 +34,16 @@ func cilium(app, ports string) string {
 }
 
 func TestTwoWorkloadsOnTheHostsNetworkGetDifferentAdminPorts(t *testing.T) {
-	for _, port := range []string{"8080", "9100"} {
+	for port, admin := range map[string]string{"8080": "28080", "9100": "29100", "18080": "28107"} {
 		got, _ := inject(t, strings.ReplaceAll(web(t, podField, inPod("hostNetwork: true")), "8080", port), options{})
-		assert.Contains(t, podOf(t, got).args(), "--admin=:2"+port)
+		assert.Contains(t, podOf(t, got).args(), "--admin=:"+admin)
 	}
+}
+
+func TestAPodOnTheHostsNetworkWithNoPortGetsNoneUnlessItIsChosen(t *testing.T) {
+	pod := object("v1", "Pod", "spec: {hostNetwork: true, containers: [{name: a, image: a}]}")
+	assert.Equal(t, pair("skip"), plan(t, pod, injector.Request{}))
+	assert.Equal(t, pair("watch"), plan(t, pod, injector.Request{Options: options{Flags: pair("--admin=20001")}}))
 }
 
 func plan(t *testing.T, text string, request injector.Request) (actions []string) {

@@ -40,17 +40,24 @@ func (w *Workload) CannotSurge() bool {
 		surge := w.Get("spec", "updateStrategy", "rollingUpdate", "maxSurge")
 		return !surge.Exists() || isZero(surge)
 	}
-	// Without a surge the new pod is made at once, but it may have to wait for the old one's volume or its port on the node.
-	return strategy.Get("type").Text() == "Recreate" || w.Get("spec", "podReplacementPolicy").Text() == "TerminationComplete" ||
-		isZero(strategy.Get("rollingUpdate", "maxSurge")) && w.holdsWhatCannotBeShared()
+	if strategy.Get("type").Text() == "Recreate" || w.Get("spec", "podReplacementPolicy").Text() == "TerminationComplete" {
+		return true
+	}
+	// Otherwise the new pod is made at once, but it may have to wait for the old one's volume or its place on a node.
+	lone := kind == "Deployment" && w.Get("spec", "replicas").IntOr(1) == 1 && len(w.Autoscalers()) == 0
+	unavailable := strategy.Get("rollingUpdate", "maxUnavailable")
+	stopsFirst := isZero(strategy.Get("rollingUpdate", "maxSurge")) || lone && (unavailable.IntOr(0) > 0 || unavailable.Text() == "100%")
+	hasClaim := slices.ContainsFunc(w.Spec.Get("volumes").Items(), func(volume *yamldoc.Value) bool { return volume.Get("persistentVolumeClaim").Exists() })
+	// An evicted pod always stops first, and its volume can follow its replacement to another node only then.
+	return hasClaim && (stopsFirst || lone) || stopsFirst && w.needsNodeOfItsOwn()
 }
 
-func (w *Workload) holdsWhatCannotBeShared() bool {
-	isClaim := func(volume *yamldoc.Value) bool { return volume.Get("persistentVolumeClaim").Exists() }
+func (w *Workload) needsNodeOfItsOwn() bool {
+	repels := w.Spec.Get("affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution").Len() > 0
 	hasHostPort := func(c Container) bool {
 		return slices.ContainsFunc(c.Get("ports").Items(), func(port *yamldoc.Value) bool { return port.Get("hostPort").IntOr(0) != 0 })
 	}
-	return w.Spec.Get("hostNetwork").True() || slices.ContainsFunc(w.Spec.Get("volumes").Items(), isClaim) || slices.ContainsFunc(w.Containers(), hasHostPort)
+	return w.Spec.Get("hostNetwork").True() || repels || slices.ContainsFunc(w.Containers(), hasHostPort)
 }
 
 var osLabels = []string{"kubernetes.io/os", "beta.kubernetes.io/os"}

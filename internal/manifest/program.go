@@ -106,12 +106,8 @@ func hiddenInvocation(c Container, injected bool) (wrapper, ok bool) {
 func (p *Program) resolve(w *Workload) *Program {
 	flags, port := p.Flags, p.Container.Env("PORT")
 	portText, portKnown := p.Container.expand(port.Get("value").Text())
-	environment := map[string]string{"PORT": portText}
-	if w.Knative {
-		environment["K_SERVICE"], environment["K_REVISION"] = "set", "set"
-		if p.Container.Value == w.ServingContainer().Value {
-			environment["PORT"] = strconv.Itoa(w.ServingPort())
-		}
+	if w.Knative && p.Container.Is(w.ServingContainer()) {
+		portText = strconv.Itoa(w.ServingPort())
 	}
 	unknown := func(name string) bool {
 		return !flags.Get(name).Known || name == "listen" && !flags.Has(name) && (!portKnown || port.Get("valueFrom").Exists())
@@ -122,7 +118,7 @@ func (p *Program) resolve(w *Workload) *Program {
 		}
 		return port
 	}
-	plan, faults := flags.Config.Resolve(func(name string) string { return environment[name] })
+	plan, faults := flags.Resolve(w, portText)
 	p.Faults = slices.DeleteFunc(faults, func(fault *config.Error) bool { return slices.ContainsFunc(fault.Flags, unknown) })
 	if p.Admin = known("admin", plan.Admin.Port); !flags.Has("admin") && flags.partial {
 		p.Admin = cmp.Or(p.Container.PortNumber(yamldoc.String(AdminPortName)), config.DefaultAdminPort)

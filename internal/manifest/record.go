@@ -40,6 +40,11 @@ func (r Record) HasApp() bool {
 	return r.Format < LatestFormat || r.Container != "" || slices.ContainsFunc(r.Changes, func(c Change) bool { return strings.HasPrefix(c.At, "app/") })
 }
 
+// LengthenedGrace reports whether the injection lengthened the pod's grace period, and so gave the old one to each probe.
+func (r Record) LengthenedGrace() bool {
+	return r.Format >= LatestFormat && slices.ContainsFunc(r.Changes, func(c Change) bool { return c.At == "spec/"+GraceKey })
+}
+
 // MovedNames returns the routes whose traffic port closes, since the app stayed where it was.
 func (r Record) MovedNames() []Route {
 	var moved []Route

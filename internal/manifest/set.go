@@ -32,6 +32,7 @@ type Set struct {
 	wideMentions index[mention]
 	meshes       map[string]Mesh // by namespace
 	scalers      index[Object]   // by KIND/NAME of their target
+	limitRanges  index[Object]
 }
 
 // NewSet finds the objects in files, and shares their values.
@@ -78,7 +79,7 @@ func ForPod(pod []byte, others ...[]byte) (*Workload, error) {
 }
 
 func (s *Set) link() {
-	s.byLabel, s.scalers, s.namespaces = index[*Workload]{}, index[Object]{}, map[string]Object{}
+	s.byLabel, s.scalers, s.limitRanges, s.namespaces = index[*Workload]{}, index[Object]{}, index[Object]{}, map[string]Object{}
 	for _, w := range s.Workloads {
 		s.byLabel.add(w.namespace, "", w)
 		for _, key := range w.Labels().Keys() {
@@ -88,6 +89,9 @@ func (s *Set) link() {
 	for _, scaler := range s.others["HorizontalPodAutoscaler"] {
 		target := scaler.Get("spec", "scaleTargetRef")
 		s.scalers.add(scaler.namespace, target.Get("kind").Text()+"/"+target.Get("name").Text(), scaler)
+	}
+	for _, limits := range s.others["LimitRange"] {
+		s.limitRanges.add(limits.namespace, "", limits)
 	}
 	for _, namespace := range s.others["Namespace"] {
 		s.namespaces[namespace.Name()] = namespace

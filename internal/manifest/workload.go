@@ -32,16 +32,17 @@ var inSpec = []string{"spec", "template"}
 
 // workloadKinds gives each kind's API groups and the path to its pod template.
 var workloadKinds = map[string]struct{ groups, path []string }{
-	"Pod":         {[]string{"v1", ""}, nil},
-	"Deployment":  {[]string{"apps", ""}, inSpec},
-	"ReplicaSet":  {[]string{"apps", ""}, inSpec},
-	"StatefulSet": {[]string{"apps", "", kruise}, inSpec},
-	"DaemonSet":   {[]string{"apps", "", kruise}, inSpec},
-	"CloneSet":    {[]string{kruise}, inSpec},
-	"Rollout":     {[]string{"argoproj.io"}, inSpec},
-	"Job":         {[]string{"batch", ""}, inSpec},
-	"CronJob":     {[]string{"batch", ""}, []string{"spec", "jobTemplate", "spec", "template"}},
-	"Service":     {[]string{"serving.knative.dev"}, inSpec},
+	"Pod":                   {[]string{"v1", ""}, nil},
+	"ReplicationController": {[]string{"v1", ""}, inSpec},
+	"Deployment":            {[]string{"apps", ""}, inSpec},
+	"ReplicaSet":            {[]string{"apps", ""}, inSpec},
+	"StatefulSet":           {[]string{"apps", "", kruise}, inSpec},
+	"DaemonSet":             {[]string{"apps", "", kruise}, inSpec},
+	"CloneSet":              {[]string{kruise}, inSpec},
+	"Rollout":               {[]string{"argoproj.io"}, inSpec},
+	"Job":                   {[]string{"batch", ""}, inSpec},
+	"CronJob":               {[]string{"batch", ""}, []string{"spec", "jobTemplate", "spec", "template"}},
+	"Service":               {[]string{"serving.knative.dev"}, inSpec},
 }
 
 // Workload is an object that describes pods.
@@ -127,6 +128,15 @@ func (w *Workload) Containers() []Container {
 		if v.Get("restartPolicy").Text() == "Always" {
 			all = append(all, Container{Value: v, Native: true})
 		}
+	}
+	return all
+}
+
+// EveryContainer also has the init containers that run to completion.
+func (w *Workload) EveryContainer() []Container {
+	all := w.RegularContainers()
+	for _, v := range w.Spec.Get("initContainers").Items() {
+		all = append(all, Container{Value: v, Native: v.Get("restartPolicy").Text() == "Always"})
 	}
 	return all
 }

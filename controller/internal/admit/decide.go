@@ -105,16 +105,11 @@ func (d *Decider) decide(ctx context.Context, pod *corev1.Pod, text []byte) (ver
 		return verdict{result: skipped}, nil
 	}
 	v.result, v.summary = result(decision.Action), decision.Reason
-	if v.patch, err = json.Marshal([]map[string]any{
+	v.patch, err = json.Marshal([]map[string]any{
 		{"op": "add", "path": "/metadata/annotations", "value": decision.Template.Get("metadata", "annotations")},
 		{"op": "add", "path": "/spec", "value": decision.Template.Get("spec")},
-	}); err != nil {
-		return verdict{}, err
-	}
-	if cause, err := d.limitAgainst(ctx, pod.Namespace, text, v.patch); cause != "" || err != nil {
-		return verdict{result: refused, notes: []string{cause}}, err
-	}
-	return v, nil
+	})
+	return v, err
 }
 
 // options has what the cluster shows of a pod's workload. What cannot be found out is noted, and the pod is injected without it.
@@ -148,13 +143,14 @@ func (d *Decider) surroundings(ctx context.Context, pod *corev1.Pod) (texts [][]
 	var (
 		namespace corev1.Namespace
 		services  corev1.ServiceList
+		limits    corev1.LimitRangeList
 		ingresses networkingv1.IngressList
 		policies  networkingv1.NetworkPolicyList
 	)
 	if err := d.Cache.Get(ctx, client.ObjectKey{Name: pod.Namespace}, &namespace); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
-	for _, list := range []client.ObjectList{&services, &ingresses, &policies} {
+	for _, list := range []client.ObjectList{&services, &limits, &ingresses, &policies} {
 		if err := d.Cache.List(ctx, list, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 			return nil, err
 		}
@@ -166,6 +162,9 @@ func (d *Decider) surroundings(ctx context.Context, pod *corev1.Pod) (texts [][]
 		texts = append(texts, text)
 	}
 	add(&namespace, corev1.SchemeGroupVersion, "Namespace")
+	for i := range limits.Items {
+		add(&limits.Items[i], corev1.SchemeGroupVersion, "LimitRange")
+	}
 	var names []string
 	for i := range services.Items {
 		if service := &services.Items[i]; manifest.MaySelect(service.Spec.Selector, pod.Labels) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -270,4 +271,16 @@ func TestADryRunMakesNoEvent(t *testing.T) {
 	dry.DryRun = new(true)
 	assert.Len(t, w.Handle(t.Context(), dry).Warnings, 1)
 	assert.Empty(t, w.notices)
+}
+
+func patched(text, patch []byte) (*corev1.Pod, error) {
+	steps, err := jsonpatch.DecodePatch(patch)
+	if err != nil {
+		return nil, err
+	}
+	if text, err = steps.Apply(text); err != nil {
+		return nil, err
+	}
+	pod := &corev1.Pod{}
+	return pod, json.Unmarshal(text, pod)
 }

@@ -49,9 +49,9 @@ func (k *checker) controllerInjects() bool {
 
 func (k *checker) adviseOnSleep() {
 	for _, c := range k.RegularContainers() {
-		if sleep := c.PreStopSleep(); sleep > 0 && !c.PreStopWorks() && len(k.Services) > 0 {
+		if sleep := min(c.PreStopSleep().Seconds(), float64(k.Grace())); sleep > 0 && !c.PreStopWorks() && len(k.Services) > 0 {
 			k.notes = append(k.notes, Finding{k.At(c.Get("lifecycle", "preStop")), "sleep",
-				fmt.Sprintf("this sleep ends after %g s whether or not requests are still arriving or in flight", sleep.Seconds()),
+				fmt.Sprintf("this sleep ends after %g s whether or not requests are still arriving or in flight", sleep),
 				"Run shutdownproxy inject, which puts a drain of at least that length in its place."})
 		}
 	}

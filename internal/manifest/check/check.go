@@ -49,14 +49,13 @@ func Run(s *manifest.Set) Result {
 			continue
 		}
 		checks := []func(){k.checkDangling}
-		if !k.controllerInjects() {
-			checks = append(checks, k.checkSomeDrain, k.adviseOnSleep)
-		}
 		if k.program != nil {
 			checks = []func(){
 				k.checkFlags, k.checkServices, k.checkProbes, k.checkHooks, k.checkAllAreHeld, k.checkGrace, k.checkBalancer,
 				k.checkPorts, k.checkStartupProbe, k.checkAppContainer, k.checkCompletion,
 			}
+		} else if !k.controllerInjects() {
+			checks = append(checks, k.checkSomeDrain, k.adviseOnSleep)
 		}
 		for _, check := range checks {
 			check()

@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,7 +10,11 @@ import (
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
-func hasHook(c manifest.Container) bool { return c.Get("lifecycle", "preStop").Len() > 0 }
+const reinject = "Run shutdownproxy inject --remove, and then inject again."
+
+func hasHook(c manifest.Container) bool { return c.PreStopWorks() || c.PreStopSleep() > 0 }
+
+var hookURL = regexp.MustCompile(`:\S+(` + config.AppHookPath + `|` + config.HoldPath + `)`)
 
 // checkSomeDrain is for a pod without shutdownproxy.
 func (k *checker) checkSomeDrain() {
@@ -36,7 +41,7 @@ func (k *checker) checkSomeDrain() {
 func (k *checker) callsSidecar(c manifest.Container) bool {
 	h, _ := c.PreStop()
 	command := strings.Join(manifest.Texts(c.Get("lifecycle", "preStop", "exec", "command")), " ")
-	return h.IsHook() && !k.isStranger(c, h) || strings.Contains(command, config.AppHookPath) || strings.Contains(command, config.HoldPath)
+	return h.IsHook() && !k.isStranger(c, h) || hookURL.MatchString(command)
 }
 
 // checkAllAreHeld finds the containers that stop during the drain, while the others go on serving without them.
@@ -75,7 +80,7 @@ func (k *checker) checkAllAreHeld() {
 func (k *checker) howToHold(c manifest.Container) string {
 	switch {
 	case k.Record().Exists():
-		return "Run shutdownproxy inject --remove, and then inject again."
+		return reinject
 	case k.program.Wrapper:
 		return fmt.Sprintf("Make it a native sidecar, or give it a preStop sleep of %g s.", k.program.DrainLimit.Seconds())
 	}

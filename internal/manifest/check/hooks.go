@@ -31,7 +31,7 @@ func (k *checker) checkHooks() {
 
 // isStranger recognises a container's own route that happens to be called /prestop.
 func (k *checker) isStranger(c manifest.Container, h manifest.Handler) bool {
-	return h.Path() == config.HookPath && c.Declared(h.Port) != nil && h.Port != k.program.Admin && h.Header(config.TokenHeader) == nil &&
+	return h.Path() == config.HookPath && (c.Declared(h.Port) != nil || k.program.Flags.Config.AppUnheld) && h.Port != k.program.Admin && h.Header(config.TokenHeader) == nil &&
 		(k.program.Wrapper || c.Value != k.program.Container.Value)
 }
 
@@ -113,9 +113,12 @@ func (k *checker) checkGrace() {
 		k.report("leftover-sleep", k.At(k.program.Container.Get("lifecycle", "preStop")), "this sleep keeps the sidecar from learning that it is to stop, and holds up the pod",
 			"Replace it with an httpGet hook on "+config.HookPath+".")
 	}
+	record, _ := manifest.ParseRecord(k.Record().Text())
 	for _, c := range k.Containers() {
-		if own := c.Get(manifest.LivenessKey, manifest.GraceKey); k.Knative && own.Exists() {
-			k.report("probe-grace", k.At(own), "Knative's CRD drops or rejects a probe's "+manifest.GraceKey, "Delete it, and use --stall-timeout to restart a deadlocked app quickly.")
+		if probe := c.Get(manifest.LivenessKey); k.Knative && probe.Get(manifest.GraceKey).Exists() {
+			k.report("probe-grace", k.At(probe.Get(manifest.GraceKey)), "Knative's CRD drops or rejects a probe's "+manifest.GraceKey, "Delete it, and use --stall-timeout to restart a deadlocked app quickly.")
+		} else if record.LengthenedGrace() && probe.Len() > 0 && !probe.Get(manifest.GraceKey).Exists() {
+			k.report("probe-grace", k.At(probe), "this probe was added after the injection, so a restart waits for the pod's longer grace period", reinject)
 		}
 	}
 }

@@ -27,8 +27,8 @@ type editor struct {
 	journal journal
 }
 
-// apply returns the pod template that a plan makes of a workload's, with the record of how to change it back.
-func apply(original *manifest.Workload, pl plan) *yamldoc.Value {
+// apply returns the copy that a plan makes of a workload, with the record of how to change it back.
+func apply(original *manifest.Workload, pl plan) *manifest.Workload {
 	e := &editor{w: original.Draft(), plan: pl}
 	if pl.App != noApp {
 		e.app = e.w.RegularContainers()[pl.App]
@@ -43,7 +43,7 @@ func apply(original *manifest.Workload, pl plan) *yamldoc.Value {
 		e.journal.set("spec/shareProcessNamespace", yamldoc.Bool(true))
 	}
 	if pl.InstallsRules {
-		e.addInitContainer(e.container(manifest.CaptureName, asRoot(pl.Security, "NET_ADMIN"), "capture", "--port="+portList(pl.Captured)))
+		e.addInitContainer(e.container(manifest.CaptureName, asRoot(pl.Security, "NET_ADMIN"), "capture", "--init", "--port="+portList(pl.Captured)))
 	}
 	if pl.Form == FormWrapper {
 		e.addWrapper()
@@ -51,7 +51,7 @@ func apply(original *manifest.Workload, pl plan) *yamldoc.Value {
 		e.addSidecar()
 	}
 	e.journal.save()
-	return e.w.Template
+	return e.w
 }
 
 // locate returns where a container is.
@@ -75,11 +75,9 @@ func (e *editor) holdContainers() {
 		case !held:
 		case e.plan.Form == FormWrapper:
 			e.journal.ensure(at.parent(), yamldoc.Map())
-			e.journal.setHook(at, e.w.Spelling(hook), sleepLike(hook, wholeSeconds(hold.Sleep)))
-		case hook.Len() > 0:
-			e.journal.replaceHook(at, e.w.Spelling(hook), e.hook(hold.Target()))
+			e.journal.replace(manifest.OpSet, at, e.w.Spelling(hook), sleepLike(hook, wholeSeconds(hold.Sleep)))
 		default:
-			e.journal.addHandler(at, e.hook(hold.Target()))
+			e.journal.pointHook(at, e.w.Spelling(hook), e.hook(hold.Target()))
 		}
 	}
 }
@@ -186,7 +184,8 @@ func (e *editor) addWrapper() {
 		e.journal.add("app/ports", e.adminPort())
 	}
 	if hook := e.app.Get("lifecycle", "preStop"); hook.Len() > 0 && !e.app.PreStopWorks() {
-		e.journal.replaceHook("app/lifecycle/preStop", e.w.Spelling(hook), nil)
+		// Null keeps the hook's place in the text.
+		e.journal.replace(manifest.OpDrop, "app/lifecycle/preStop", e.w.Spelling(hook), yamldoc.Null())
 	}
 	e.journal.wrap(literals(slices.Concat([]string{binary, "run"}, e.plan.Flags, []string{"--"})), literals(e.plan.Entrypoint))
 }

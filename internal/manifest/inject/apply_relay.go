@@ -64,7 +64,7 @@ func (e *editor) moveName(r relay) {
 func (e *editor) moveServingPort(r relay) {
 	if e.app.Get("ports").Len() == 0 {
 		e.journal.ensure("app/ports", yamldoc.List()).Append(yamldoc.Map().Set("containerPort", yamldoc.Int(r.Listen)))
-		e.journal.log(manifest.OpAdd, "app/ports/0", nil, nil)
+		e.journal.log(manifest.OpAdd, "app/ports/0", nil)
 	} else {
 		e.journal.set("app/ports/0/containerPort", yamldoc.Int(r.Listen))
 	}

@@ -104,8 +104,13 @@ func injectAfresh(w *manifest.Workload, options Options) (Decision, error) {
 	if err != nil {
 		return Decision{}, err
 	}
+	injected := apply(w, pl)
+	if limits, resource := injected.LimitRangeAgainst(); resource != "" {
+		return Decision{}, refuse(w.At(), fmt.Sprintf("with shutdownproxy's container, the pod's %s would be outside %s", resource, limits),
+			"Widen that; or run inject on the manifest without it, and then set that container's resources to fit.")
+	}
 	action, reason := pl.summary()
-	return Decision{Object: w.String(), Action: action, Reason: reason, Notes: pl.Notes, Template: apply(w, pl)}, nil
+	return Decision{Object: w.String(), Action: action, Reason: reason, Notes: pl.Notes, Template: injected.Template}, nil
 }
 
 // injectAgain keeps the user's edits and takes only a new image, unless the options ask for something else or an earlier version injected the pod.
@@ -143,8 +148,8 @@ func injectAgain(original *manifest.Workload, options Options) (Decision, error)
 }
 
 func withImage(w *manifest.Workload, program *manifest.Program, image string) Decision {
-	for _, c := range slices.Concat(w.Spec.Get("initContainers").Items(), w.Spec.Get("containers").Items()) {
-		if name := c.Get("name").Text(); image != "" && (name == manifest.ProgramName || name == manifest.CaptureName) {
+	for _, c := range w.EveryContainer() {
+		if image != "" && (c.Name() == manifest.ProgramName || c.Name() == manifest.CaptureName) {
 			c.Set("image", yamldoc.String(image))
 		}
 	}

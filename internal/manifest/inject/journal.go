@@ -79,12 +79,13 @@ func (j *journal) slot(at location) slot {
 	return slot{holder, unescapeStep.Replace(steps[len(steps)-1])}
 }
 
-func (j *journal) log(op manifest.Operation, at location, was, now *yamldoc.Value) {
-	c := manifest.Change{Op: op, At: string(at), Now: now.Clone()}
+func (j *journal) log(op manifest.Operation, at location, was *yamldoc.Value) *manifest.Change {
+	c := manifest.Change{Op: op, At: string(at)}
 	if was != nil {
 		c.Was, _ = was.MarshalJSON() // cannot fail
 	}
 	j.Changes = append(j.Changes, c)
+	return &j.Changes[len(j.Changes)-1]
 }
 
 // ensure returns the collection at a location, making it and the maps above it if need be.
@@ -93,7 +94,7 @@ func (j *journal) ensure(at location, empty *yamldoc.Value) *yamldoc.Value {
 		if parent := at.parent(); parent != "" && parent != "app" {
 			j.ensure(parent, yamldoc.Map())
 		}
-		j.log(manifest.OpCreate, at, j.slot(at).get(), nil)
+		j.log(manifest.OpCreate, at, j.slot(at).get())
 		j.slot(at).put(empty)
 	}
 	return j.slot(at).get()
@@ -105,42 +106,30 @@ func (j *journal) add(list location, item *yamldoc.Value) {
 
 func (j *journal) insert(list location, index int, item *yamldoc.Value) {
 	j.ensure(list, yamldoc.List()).Splice(index, index, item)
-	j.log(manifest.OpAdd, list.child(item.Get("name").Text()), nil, nil)
+	j.log(manifest.OpAdd, list.child(item.Get("name").Text()), nil)
 }
 
-func (j *journal) set(at location, v *yamldoc.Value) {
+func (j *journal) set(at location, v *yamldoc.Value) { j.replace(manifest.OpSet, at, "", v) }
+
+// replace takes the text in which the old value was written, if that is to come back as it was.
+func (j *journal) replace(op manifest.Operation, at location, text string, v *yamldoc.Value) {
 	if was := j.slot(at).get(); !was.Equal(v) {
-		j.log(manifest.OpSet, at, was, v)
+		change := j.log(op, at, was)
+		if change.Text = text; op == manifest.OpSet {
+			change.Now = v.Clone()
+		}
 		j.slot(at).put(v)
 	}
 }
 
-// setHook is set for a hook that may have been written as text.
-func (j *journal) setHook(at location, text string, v *yamldoc.Value) {
-	next := len(j.Changes)
-	if j.set(at, v); len(j.Changes) > next {
-		j.Changes[next].Text = text
-	}
-}
-
-// addHandler gives a container a hook that it did not have.
-func (j *journal) addHandler(at location, v *yamldoc.Value) {
-	j.ensure(at, yamldoc.Map()).Become(v)
-	j.log(manifest.OpPoint, at, nil, nil)
-}
-
-// replaceHook puts a handler, or else nothing, in place of a hook that was written as text.
-func (j *journal) replaceHook(at location, text string, handler *yamldoc.Value) {
-	hook := j.slot(at).get()
-	if handler == nil {
-		j.log(manifest.OpDrop, at, hook, nil)
-		// Null keeps the hook's place in the text.
-		handler = yamldoc.Null()
+// pointHook has a hook call the admin port, whether or not the container had one.
+func (j *journal) pointHook(at location, text string, handler *yamldoc.Value) {
+	if hook := j.ensure(at, yamldoc.Map()); hook.Len() > 0 {
+		j.replace(manifest.OpPoint, at, text, handler)
 	} else {
-		j.log(manifest.OpPoint, at, hook, nil)
+		hook.Become(handler)
+		j.log(manifest.OpPoint, at, nil)
 	}
-	j.Changes[len(j.Changes)-1].Text = text
-	hook.Become(handler)
 }
 
 // annotate adds a word to an annotation that is a list with commas.
@@ -161,7 +150,7 @@ func (j *journal) wrap(words, entrypoint []string) {
 		command.Append(supplied.Items()...)
 	}
 	command.Splice(0, 0, yamldoc.Strings(words...).Items()...)
-	j.log(manifest.OpWrap, at, nil, supplied)
+	j.log(manifest.OpWrap, at, nil).Now = supplied.Clone()
 }
 
 func (j *journal) save() {

@@ -169,6 +169,9 @@ func (p *planner) planApp() error {
 		isNamed(w.PodAnnotation("kubectl.kubernetes.io/default-container").Text()),
 		p.servesAService,
 		func(c manifest.Container) bool { return len(p.servicePorts) == 0 && len(c.Ports()) > 0 },
+		func(c manifest.Container) bool {
+			return !p.relays() && !p.wraps() && c.Get(manifest.LivenessKey).Exists()
+		},
 	}
 	if name := p.options.Container; name != "" {
 		cause, clues = "there is no container "+name, append(clues[:0], isNamed(name))
@@ -202,11 +205,7 @@ func (p *planner) planFlags() error {
 	if len(all.Faults) > 0 {
 		return refuse(p.w.At(), "shutdownproxy would not start: "+all.Faults[0].Text)
 	}
-	knative := map[string]string{}
-	if p.w.Knative {
-		knative["K_SERVICE"], knative["K_REVISION"] = "set", "set"
-	}
-	if _, faults := all.Config.Resolve(func(name string) string { return knative[name] }); len(faults) > 0 {
+	if _, faults := all.Resolve(p.w, ""); len(faults) > 0 {
 		return &Refusal{Place: p.w.At(), Cause: "shutdownproxy would not start: " + faults[0].Error(), err: faults[0]}
 	}
 	return nil

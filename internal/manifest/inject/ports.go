@@ -2,7 +2,6 @@ package inject
 
 import (
 	"fmt"
-	"hash/crc32"
 	"regexp"
 	"slices"
 	"strconv"
@@ -140,7 +139,7 @@ func (p *planner) planPorts() error {
 	_, meshed := p.w.Mesh()
 	mayCapture := !p.relays() && p.options.Drain != DrainWatch && !meshed && !p.w.Spec.Get("hostNetwork").True() && !used[layout.SwitchPort]
 	// A firewall inside the pod would see the relay's port in place of the app's, and might refuse it.
-	mayCapture = mayCapture && !slices.ContainsFunc(slices.Concat(p.w.Spec.Get("initContainers").Items(), p.w.Spec.Get("containers").Items()), mayChangeNetwork)
+	mayCapture = mayCapture && !slices.ContainsFunc(p.w.EveryContainer(), mayChangeNetwork)
 	// An ordinary sidecar can be stopped before an app that is not held, and would take the app's connections with it.
 	mayCapture = mayCapture && (p.plan.Form != FormSidecar || p.plan.Unheld == "")
 	for _, port := range covered {
@@ -155,7 +154,7 @@ func (p *planner) planPorts() error {
 	return nil
 }
 
-func mayChangeNetwork(container *yamldoc.Value) bool {
+func mayChangeNetwork(container manifest.Container) bool {
 	security := container.Get("securityContext")
 	return security.Get("privileged").True() || slices.ContainsFunc(manifest.Texts(security.Get("capabilities", "add")), func(name string) bool {
 		return strings.HasSuffix(strings.ToUpper(name), "NET_ADMIN") || strings.EqualFold(name, "ALL")
@@ -225,20 +224,21 @@ func (used usedPorts) take(number int) int {
 }
 
 // On the node's network the admin port lies below the ranges of NodePorts and of outgoing connections.
-const firstHostAdminPort, hostAdminPorts = 20000, 10000
+// The count is no round number, so that such pairs as 80 and 10080 get different ones.
+const firstHostAdminPort, hostAdminPorts = 20000, 9973
 
 func (p *planner) planAdminPort(covered []*port, used usedPorts) error {
 	from := p.given.Config.Admin.Port
 	switch {
 	case p.given.Has("admin") && used[from]:
 		return refuse(p.w.At(), fmt.Sprintf("--admin %d is already in use in this pod", from), "Give another, or leave it out.")
-	case !p.given.Has("admin") && !p.relays() && p.w.Spec.Get("hostNetwork").True():
+	case p.given.Has("admin") || p.relays() || !p.w.Spec.Get("hostNetwork").True():
+	case len(covered) == 0:
+		return refuse(p.w.At(p.w.Spec.Get("hostNetwork")), "it has no TCP port to drain, and the sidecar's port on the node would keep two of its pods from sharing one",
+			"If it listens, declare the port. To inject it anyway, choose a port that is free on every node: -- --admin PORT.")
+	default:
 		// The node's ports are shared with other workloads, from whose ports the app's own must differ already.
-		own := int(crc32.ChecksumIEEE([]byte(p.w.RegularContainers()[0].Name())) % hostAdminPorts)
-		if len(covered) > 0 {
-			own = covered[0].number
-		}
-		from = firstHostAdminPort + own%hostAdminPorts
+		from = firstHostAdminPort + covered[0].number%hostAdminPorts
 	}
 	p.plan.Admin = used.take(from)
 	return nil

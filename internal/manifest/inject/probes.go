@@ -27,6 +27,9 @@ type probe struct {
 	period, timeout, threshold int
 }
 
+// allows is how long the probe may go on failing.
+func (p probe) allows() int { return p.threshold * max(p.period, p.timeout) }
+
 // readProbe returns false for a probe that the app does not have, or that shutdownproxy cannot make as the kubelet does.
 func (p *planner) readProbe(key string) (probe, bool) {
 	h, ok := p.app.Handler(key)
@@ -98,11 +101,19 @@ func (p *planner) planProbes() error {
 
 // planStallRule never has an app killed for a failure that its own probe would have let pass.
 func (p *planner) planStallRule(liveness probe) {
-	allowed, period := liveness.threshold*max(liveness.period, liveness.timeout), liveness.period
+	allowed, period := liveness.allows(), liveness.period
 	switch {
 	case p.options.Supervise:
 		allowed, period = max(allowed, leastSupervisedStall), min(period, supervisedPeriod)
 		p.flag("watchdog", true)
+		// The kubelet does not judge liveness until its delay and the startup probe have passed.
+		delay := p.app.Get(manifest.LivenessKey, "initialDelaySeconds").IntOr(0)
+		if startup, _ := p.readProbe(manifest.StartupKey); p.app.Get(manifest.StartupKey).Exists() {
+			delay = max(delay, p.app.Get(manifest.StartupKey, "initialDelaySeconds").IntOr(0)+startup.allows())
+		}
+		if delay > 0 {
+			p.flag("watchdog-delay", seconds(delay))
+		}
 	case p.w.Knative:
 		// Here the grace period is the request timeout, and sitting it out is the fault to be cured.
 		allowed = max(allowed, leastKnativeStall)

@@ -3,17 +3,14 @@ package inject
 import (
 	"cmp"
 	"fmt"
-	"math"
-	"regexp"
-	"strconv"
-	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
 
-// The sidecar's sizes, in cores and in bytes.
+// The sidecar's sizes.
 const (
-	milli, mebi = 1e-3, 1 << 20
+	milli, mebi = manifest.Millicore, manifest.Mebibyte
 
 	// Either idles in about a millicore. A watch on a busy pod keeps to five.
 	watchCPU, leastRelayCPU, mostCPU = 5 * milli, 10 * milli, 500 * milli
@@ -21,48 +18,21 @@ const (
 	leastCPULimit = 50 * milli
 	// A relay costs far less for a request than the app behind it does.
 	relayShare = 0.1
-
 	// The program takes 16 MiB with all of its file in memory. A relay asks for room for 2,000 connections too.
 	watchMemory, relayMemory      = 16 * mebi, 32 * mebi
 	watchMemoryLimit, memoryLimit = 64 * mebi, 128 * mebi
 )
 
-var (
-	quantitySyntax = regexp.MustCompile(`^([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)([numkMGTPE]|[KMGTPE]i)?$`)
-	resourceNames  = []string{"cpu", "memory"}
-)
-
-// quantity is 0 if it is absent or not valid, and Kubernetes takes 0 for unset too.
-func quantity(v *yamldoc.Value) float64 {
-	match := quantitySyntax.FindStringSubmatch(strings.TrimSpace(v.Text()))
-	if match == nil {
-		return 0
-	}
-	number, _ := strconv.ParseFloat(match[1], 64) // 0 if it is not one
-	if prefix, binary := strings.CutSuffix(match[2], "i"); binary {
-		number *= math.Pow(1024, float64(1+strings.Index("KMGTPE", prefix)))
-	} else if prefix != "" {
-		number *= math.Pow(1000, float64(strings.Index("num kMGTPE", prefix)-len("num")))
-	}
-	return math.Round(number/milli) * milli
-}
-
-func formatQuantity(name string, amount float64) string {
+func formatQuantity(name string, amount manifest.Quantity) string {
 	if name == "cpu" {
 		return fmt.Sprintf("%.0fm", amount/milli)
 	}
-	return fmt.Sprintf("%.0fMi", math.Floor(amount/mebi))
-}
-
-// resourcesOf reads a container or a pod. A request that is not given is the limit.
-func resourcesOf(v *yamldoc.Value, name string) (request, limit float64) {
-	requested, limited := v.Get("resources", "requests", name), v.Get("resources", "limits", name)
-	return quantity(cmp.Or(requested, limited)), quantity(limited)
+	return fmt.Sprintf("%dMi", int(amount/mebi))
 }
 
 // total is what the pod's containers state of one resource, taken together.
 type total struct {
-	request float64
+	request manifest.Quantity
 	// limited means that every container has a limit, and guaranteed that each also requests just that.
 	limited, guaranteed bool
 }
@@ -70,7 +40,7 @@ type total struct {
 func (p *planner) totalOf(name string) total {
 	sum := total{limited: true, guaranteed: true}
 	for _, c := range p.w.Containers() {
-		request, limit := resourcesOf(c.Value, name)
+		request, limit := manifest.Resources(c.Value, name)
 		sum = total{sum.request + request, sum.limited && limit > 0, sum.guaranteed && limit > 0 && request == limit}
 	}
 	return sum
@@ -80,13 +50,13 @@ func (p *planner) totalOf(name string) total {
 // QoS class, and satisfies any quota or autoscaler that needs them of every container.
 func (p *planner) planResources() {
 	resources := yamldoc.Map()
-	state := func(kind, name string, amount float64) {
+	state := func(kind, name string, amount manifest.Quantity) {
 		resources.Set(kind, cmp.Or(resources.Get(kind), yamldoc.Map()).Set(name, yamldoc.String(formatQuantity(name, amount))))
 	}
-	for _, name := range resourceNames {
+	for _, name := range []string{"cpu", "memory"} {
 		others := p.totalOf(name)
 		request, limit := p.size(name, others.request)
-		switch podRequest, podLimit := resourcesOf(p.w.Spec, name); {
+		switch podRequest, podLimit := manifest.Resources(p.w.Spec, name); {
 		case podRequest+podLimit > 0:
 			// The containers must fit in the pod's own resources. A LimitRange would fill in whatever was left out here.
 			state("requests", name, 0)
@@ -102,9 +72,9 @@ func (p *planner) planResources() {
 	p.plan.Resources = resources
 }
 
-func (p *planner) size(name string, othersRequest float64) (request, limit float64) {
+func (p *planner) size(name string, othersRequest manifest.Quantity) (request, limit manifest.Quantity) {
 	guaranteed := p.totalOf("cpu").guaranteed && p.totalOf("memory").guaranteed
-	cpu, memory, fixedMemory := watchCPU, float64(watchMemory), float64(watchMemoryLimit)
+	cpu, memory, fixedMemory := watchCPU, watchMemory, watchMemoryLimit
 	if len(p.plan.Relays)+len(p.plan.Captured) > 0 && !p.wraps() {
 		cpu, memory, fixedMemory = min(max(othersRequest*relayShare, leastRelayCPU), mostCPU), relayMemory, memoryLimit
 	}
@@ -120,7 +90,7 @@ func (p *planner) size(name string, othersRequest float64) (request, limit float
 }
 
 // noteAutoscalers is for a target of utilisation. That is a share of all of a pod's requests, so it comes to mean more load.
-func (p *planner) noteAutoscalers(name string, before, added float64) {
+func (p *planner) noteAutoscalers(name string, before, added manifest.Quantity) {
 	for _, scaler := range p.w.Autoscalers() {
 		targets, spec := map[string]int{}, scaler.Get("spec")
 		if spec.Get("metrics").Len() == 0 {
@@ -132,7 +102,7 @@ func (p *planner) noteAutoscalers(name string, before, added float64) {
 		if target := float64(targets[name]); target > 0 && before > 0 && !p.wraps() {
 			p.plan.Notes = append(p.plan.Notes, Note{scaler.At(spec.Get("metrics")), fmt.Sprintf(
 				"the sidecar requests %s of %s too, so %s will scale up later than it does now; to keep it as it is, lower the target from %.0f%% to %.0f%%",
-				formatQuantity(name, added), name, p.w, target, target*before/(before+added))})
+				formatQuantity(name, added), name, p.w, target, target*float64(before/(before+added)))})
 		}
 	}
 }

@@ -34,7 +34,13 @@ func (p *planner) planContainer() error {
 // planSupervision lets the sidecar signal the app: as the app's own user if the pod states one, and otherwise as root.
 func (p *planner) planSupervision() error {
 	user, known := p.w.SecurityNumber(p.app, "runAsUser")
+	commandHook := slices.IndexFunc(p.w.Containers(), func(c manifest.Container) bool {
+		return c.PreStopWorks() && c.Get("lifecycle", "preStop", "exec").Exists() && !c.IsMeshProxy()
+	})
 	switch {
+	case commandHook >= 0:
+		return refuse(p.w.At(p.w.Containers()[commandHook].Get("lifecycle", "preStop")), "--supervise makes the containers share their processes, so this hook would find another process as PID 1",
+			"Use --form wrapper, or leave out --supervise.")
 	case known && user != 0:
 		p.plan.Security.Set("runAsUser", yamldoc.Int(user))
 	case p.app.Get("securityContext", "runAsNonRoot").True() || p.w.Spec.Get("securityContext", "runAsNonRoot").True():

@@ -66,7 +66,8 @@ type sleeps struct {
 
 func (p *planner) findSleeps() sleeps {
 	s, containers := sleeps{shortest: p.w.Grace()}, p.w.RegularContainers()
-	ownersKnown := len(p.servicePorts) > 0 && !slices.ContainsFunc(p.servicePorts, func(port manifest.ServicePort) bool { return port.Owner.Value == nil })
+	// A native sidecar that takes the traffic may pass it on to any container.
+	ownersKnown := len(p.servicePorts) > 0 && !slices.ContainsFunc(p.servicePorts, func(port manifest.ServicePort) bool { return port.Owner.Value == nil || port.Owner.Native })
 	for _, c := range containers {
 		s.shortest, s.longest = min(s.shortest, p.sleepOf(c)), max(s.longest, p.sleepOf(c))
 		// A wrapper's drain comes after a hook that works, so that hook's sleep is not replaced.
@@ -187,8 +188,8 @@ func (p *planner) planMinWait(sleep int) int {
 	case balancer.Evidence.Line > 0:
 		p.plan.Notes = append(p.plan.Notes, Note{balancer.Evidence,
 			fmt.Sprintf("taken as --balancer %s, so %s waits at least %d s when it stops; --balancer none overrides that", balancer.Name, p.w, wait)})
-	case p.w.RunsToCompletion() && !p.plan.hasPorts() && sleep == 0:
-		// Nothing shows the sidecar that such a job has ended, so a wait would delay each completion.
+	case p.w.RunsToCompletion() && !p.plan.hasPorts() && (sleep == 0 || !p.wraps()):
+		// Nothing shows the sidecar that such a job has ended, so a wait would delay each completion. A hook keeps its own sleep.
 		wait = 0
 	}
 	// Stating the default beside a balancer tells check that it is meant.

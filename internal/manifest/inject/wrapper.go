@@ -39,7 +39,7 @@ func (p *planner) planWrapper() error {
 		p.note(app.Value, "Knative must have kubernetes.podspec-init-containers enabled; or add the binary to the app's image and give --binary")
 	}
 	// Adding a request would change where its pods fit, and override the installation's default.
-	if request, _ := resourcesOf(app.Value, "cpu"); p.w.Knative && request == 0 && app.Get(manifest.LivenessKey).Len() > 0 {
+	if request, _ := manifest.Resources(app.Value, "cpu"); p.w.Knative && request == 0 && app.Get(manifest.LivenessKey).Len() > 0 {
 		p.note(app.Value, "it requests no CPU, so on a busy node its liveness probe can time out; request 100m or more")
 	}
 	return nil

@@ -35,6 +35,10 @@ func (f *source) edited(documents []*Value, direction Direction) (string, error)
 			return result.text, nil
 		}
 	}
+	// A line break after a last value in | style would become part of that value.
+	if last := e.edits[len(e.edits)-1]; last.start == len(f.text) && !strings.HasSuffix(f.text, "\n") {
+		return "", f.errorAt(last.start, "nothing can be added after this line without changing its value; end the file with a line break")
+	}
 	return "", f.errorAt(e.edits[0].start, "this file's layout cannot be edited safely from here on; "+
 		"rewrite it in a plain one first, as kubectl create --dry-run=client -o yaml does")
 }

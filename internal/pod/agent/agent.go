@@ -177,7 +177,7 @@ func explainPort(err error, flag string) error {
 func (a *agent) supervise(app app) {
 	a.monitor = health.NewMonitor(health.Config{
 		Liveness: a.LivenessProbe, Readiness: a.ReadinessProbe, Period: a.ProbePeriod, LivenessPeriod: a.LivenessPeriod, Timeout: a.ProbeTimeout,
-		UnreadyDelay: a.Timing.UnreadyDelay, StallTimeout: a.StallAfter, Activity: app.Activity, Dialled: a.own.Dialled, OnFailure: a.wake, Log: a.log,
+		UnreadyDelay: a.Timing.UnreadyDelay, StallTimeout: a.StallAfter, WarmUp: a.WatchdogDelay, Activity: app.Activity, Dialled: a.own.Dialled, OnFailure: a.wake, Log: a.log,
 	})
 	a.announcer = &announcer{log: a.log, notify: a.Notify, terminationLog: &terminationLog{path: a.TerminationLog}, fallbackToLogs: a.FallbackToLogs, budget: a.Budget}
 	settings := drain.Config{

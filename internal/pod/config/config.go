@@ -60,6 +60,7 @@ type Config struct {
 	Timing                 drain.Settings
 	StallTimeout           *time.Duration
 	Watchdog               bool
+	WatchdogDelay          time.Duration
 	StopSignal, DumpSignal syscall.Signal
 
 	HookToken, AppContainer  string
@@ -108,6 +109,7 @@ func New(sidecar bool) *Config {
 	c.addList("probe-header", "HEADER", "a header for probes, as 'Name: value'; repeatable", c.addProbeHeader).Secret = true
 	c.add("stall-timeout", "DURATION", "", "kill an app that shows no sign of life for this long (default 60s with --liveness; 0 turns it off)", intoPointer(&c.StallTimeout, Duration))
 	c.toggle("watchdog", "kill a stalled app at any time, and not only during termination", &c.Watchdog)
+	c.add("watchdog-delay", "DURATION", "0s", "ignore failures for this long after an app first passes liveness, while it warms up", into(&c.WatchdogDelay, Duration))
 	c.add("stop-signal", "SIGNAL", "", "the signal that stops the app (default: the one received)", into(&c.StopSignal, StopSignal))
 	c.add("dump-signal", "SIGNAL", "", "a signal that makes a stalled app print its stacks, such as QUIT", into(&c.DumpSignal, Signal))
 
