@@ -68,10 +68,8 @@ func (k *checker) checkAllAreHeld() {
 		}
 		k.report("hook-missing", k.At(c.Get("lifecycle", "preStop"), c.Value), cause, k.howToHold(c))
 	}
-	if !someAreHeld || program.Wrapper || hasHook(program.Container) {
-		return
-	}
-	if slices.ContainsFunc(k.RegularContainers(), func(c manifest.Container) bool { _, held, _ := c.Hold(); return held }) {
+	callsHold := func(c manifest.Container) bool { _, held, _ := c.Hold(); return held }
+	if !program.Wrapper && !hasHook(program.Container) && slices.ContainsFunc(k.RegularContainers(), callsHold) {
 		k.report("hook-missing", k.At(program.Container.Value), "the sidecar has no preStop hook of its own, so every stop is taken for a restart and nothing is held",
 			fmt.Sprintf("Give it lifecycle.preStop.httpGet with path %s, port %d and the %s header.", config.HookPath, program.Admin, config.TokenHeader))
 	}

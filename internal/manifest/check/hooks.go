@@ -11,12 +11,10 @@ import (
 )
 
 func (k *checker) checkHooks() {
-	if k.Knative { // which sets every container's hook itself
-		return
-	}
 	for _, c := range k.Containers() {
 		h, ok := c.PreStop()
-		if !ok || h.Kind != "httpGet" || !h.IsHook() || k.isStranger(c, h) {
+		// Knative sets every container's hook itself.
+		if !ok || k.Knative || h.Kind != "httpGet" || !h.IsHook() || k.isStranger(c, h) {
 			continue
 		}
 		if k.program.Wrapper {

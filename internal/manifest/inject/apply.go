@@ -112,16 +112,16 @@ func (e *editor) extendGrace() {
 
 func (e *editor) tellMesh() {
 	mesh, port := e.plan.Mesh, strconv.Itoa(e.plan.Admin)
-	if mesh.Native != "" {
-		e.journal.annotate(mesh.Native, "true")
+	if mesh.native != "" {
+		e.journal.annotate(mesh.native, "true")
 	}
-	if mesh.Skip != "" {
-		e.journal.annotate(mesh.Skip, port)
+	if mesh.skip != "" {
+		e.journal.annotate(mesh.skip, port)
 	}
 	for _, name := range meshInitContainers {
 		at := location("spec/initContainers").child(name).child("args")
 		args := manifest.Texts(e.journal.slot(at).get())
-		if i := slices.Index(args, mesh.SkipFlag) + 1; mesh.SkipFlag != "" && i > 0 && i < len(args) {
+		if i := slices.Index(args, mesh.skipFlag) + 1; mesh.skipFlag != "" && i > 0 && i < len(args) {
 			e.journal.set(at.child(strconv.Itoa(i)), yamldoc.String(strings.TrimPrefix(args[i]+","+port, ",")))
 		}
 	}

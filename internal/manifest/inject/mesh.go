@@ -26,14 +26,6 @@ var meshes = map[string]meshSettings{
 
 var meshInitContainers = []string{"istio-init", "istio-validation", "linkerd-init"}
 
-// meshPlan is what a mesh is told. An empty field is not written.
-type meshPlan struct {
-	// Native is an annotation to set to true. Skip is one, and SkipFlag is an init container's flag, that the admin port is added to.
-	Native, Skip, SkipFlag string
-	// obstacle is why hooks cannot be relied on.
-	obstacle *Refusal
-}
-
 // planMesh sees to it that the kubelet's calls reach the admin port, and that the proxy outlives the containers that are held.
 func (p *planner) planMesh() error {
 	w := p.w
@@ -44,7 +36,7 @@ func (p *planner) planMesh() error {
 	settings, known := meshes[mesh.Name]
 	hasProxy := slices.ContainsFunc(w.Containers(), manifest.Container.IsMeshProxy)
 	obstacle := func(cause, step string) {
-		p.plan.Mesh.obstacle = &Refusal{Place: mesh.Evidence, Cause: cause, Steps: []string{step}}
+		p.obstacle = &Refusal{Place: mesh.Evidence, Cause: cause, Steps: []string{step}}
 	}
 	ownList := w.PodAnnotation(settings.skip).Exists()
 	switch {
@@ -56,19 +48,19 @@ func (p *planner) planMesh() error {
 	case hasProxy:
 		// The mesh has read its annotations, and has put the result where its rules come from: an init container or, for its CNI plug-in, the annotation.
 		hasInit := slices.ContainsFunc(meshInitContainers, func(name string) bool { return manifest.Named(w.Spec.Get("initContainers"), name) >= 0 })
-		if p.plan.Mesh.SkipFlag = settings.skipFlag; ownList || !hasInit {
-			p.plan.Mesh.Skip = settings.skip
+		if p.plan.Mesh.skipFlag = settings.skipFlag; ownList || !hasInit {
+			p.plan.Mesh.skip = settings.skip
 		}
 	default:
 		// An ordinary proxy closes its ports when the pod begins to stop, which can fail a hook that goes through it.
 		if native := w.PodAnnotation(settings.native); native == nil && p.plan.Form == FormNative {
-			p.plan.Mesh.Native = settings.native
+			p.plan.Mesh.native = settings.native
 		} else if !native.True() {
 			obstacle(mesh.Name+"'s proxy may stop before a drain has ended", "Set the annotation "+settings.native+" to true.")
 		}
 		hasSleep := slices.ContainsFunc(w.RegularContainers(), func(c manifest.Container) bool { return c.PreStopSleep() > 0 })
 		if ownList || w.PodAnnotation(settings.passesCalls).False() {
-			p.plan.Mesh.Skip = settings.skip
+			p.plan.Mesh.skip = settings.skip
 		} else if settings.passesCalls == "" && hasSleep {
 			obstacle(mesh.Name+"'s policy may refuse a hook that took the place of a sleep", "Copy the mesh's own list into the annotation "+settings.skip+".")
 		}

@@ -142,12 +142,7 @@ func parseFlags(words []string, sidecar bool) manifest.Flags {
 }
 
 // literals keeps the kubelet from expanding anything in words.
-func literals(words []string) (escaped []string) {
-	for _, word := range words {
-		escaped = append(escaped, strings.ReplaceAll(word, "$", "$$"))
-	}
-	return escaped
-}
+func literals(words []string) []string { return mapped(words, strings.NewReplacer("$", "$$").Replace) }
 
 // digestFlags stands for the options that shape the result, other than the image
 // and the token; "" if there are none. Log collectors copy annotations, so the

@@ -49,7 +49,8 @@ type plan struct {
 	SharesProcesses bool
 	Binary          string
 	Entrypoint      []string
-	Mesh            meshPlan
+	// Mesh has the settings that are to be written.
+	Mesh meshSettings
 
 	Notes []Note
 }
@@ -65,7 +66,9 @@ type planner struct {
 	given   manifest.Flags
 	written *config.Config
 	app     manifest.Container
-	plan    plan
+	// obstacle is why the containers cannot be held, if there is a reason.
+	obstacle *Refusal
+	plan     plan
 }
 
 // makePlan works out what a pod gets, from the pod, what routes to it and the options. Its error may be a [*Refusal].
@@ -184,11 +187,7 @@ func (p *planner) planApp() error {
 			return nil
 		}
 	}
-	var names []string
-	for _, c := range containers {
-		names = append(names, c.Name())
-	}
-	return refuse(w.At(w.Spec.Get("containers")), cause, "Name the app's with --container, one of: "+strings.Join(names, ", ")+".")
+	return refuse(w.At(w.Spec.Get("containers")), cause, "Name the app's with --container, one of: "+strings.Join(mapped(containers, manifest.Container.Name), ", ")+".")
 }
 
 func (p *planner) servesAService(c manifest.Container) bool {
@@ -215,11 +214,7 @@ func (p *planner) planFlags() error {
 func (pl plan) summary() (Action, string) {
 	action, parts := Watch, []string(nil)
 	if len(pl.Relays) > 0 {
-		var moved []int
-		for _, r := range pl.Relays {
-			moved = append(moved, r.Port)
-		}
-		action, parts = Relay, append(parts, "relays "+portList(moved))
+		action, parts = Relay, append(parts, "relays "+portList(mapped(pl.Relays, func(r relay) int { return r.Port })))
 	}
 	if len(pl.Captured) > 0 {
 		if action, parts = Capture, append(parts, "captures "+portList(pl.Captured)); !pl.InstallsRules {

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -102,12 +103,7 @@ func (p *planner) portsToCover(ports *portSet) (covered []*port, err error) {
 		return nil, nil
 	}
 	for _, given := range p.options.Ports {
-		number := 0
-		for _, c := range slices.Backward(p.w.Containers()) {
-			if n := c.PortNumber(yamldoc.String(given)); n != 0 {
-				number = n
-			}
-		}
+		number := cmp.Or(mapped(p.w.Containers(), func(c manifest.Container) int { return c.PortNumber(yamldoc.String(given)) })...)
 		if !isPort(number) {
 			return nil, refuse(p.w.At(p.app.Get("ports"), p.w.Spec.Get("containers")), "the pod has no TCP port "+given, "Give --port the name or number of a port that the app listens on.")
 		}
@@ -244,10 +240,11 @@ func (p *planner) planAdminPort(covered []*port, used usedPorts) error {
 	return nil
 }
 
-func portList(ports []int) string {
-	texts := make([]string, len(ports))
-	for i, port := range ports {
-		texts[i] = strconv.Itoa(port)
+func portList(ports []int) string { return strings.Join(mapped(ports, strconv.Itoa), ",") }
+
+func mapped[From, To any](all []From, convert func(From) To) (converted []To) {
+	for _, each := range all {
+		converted = append(converted, convert(each))
 	}
-	return strings.Join(texts, ",")
+	return converted
 }

@@ -96,10 +96,7 @@ func (p *planner) portToVacate(traffic []*port) (int, error) {
 	if name == "" || p.w.Knative || len(traffic) == 0 {
 		return 0, nil
 	}
-	var numbers []int
-	for _, port := range traffic {
-		numbers = append(numbers, port.number)
-	}
+	numbers := mapped(traffic, func(port *port) int { return port.number })
 	switch value := p.app.Env(name).Get("value"); {
 	case slices.Contains(numbers, value.IntOr(0)):
 		return value.IntOr(0), nil

@@ -13,20 +13,18 @@ import (
 // decideRemoval undoes an injection. What the user has changed since stays.
 func decideRemoval(original *manifest.Workload) (Decision, error) {
 	w := original.Draft()
-	if program := manifest.FindProgram(w); program != nil && !w.Record().Exists() {
+	switch program := manifest.FindProgram(w); {
+	case w.Record().Exists():
+	case program == nil:
+		return skip(original, nil, "it has no shutdownproxy"), nil
+	default:
 		return refused(original, refuse(w.At(program.Container.Value),
 			fmt.Sprintf("shutdownproxy is here without the annotation %s, so what the pod was before is unknown", manifest.RecordAnnotation),
 			"Take it out by hand, then run shutdownproxy check, which finds probes and hooks left behind.",
 			"Or leave this workload out: name the others with --only."))
 	}
-	if !w.Record().Exists() {
-		return skip(original, nil, "it has no shutdownproxy"), nil
-	}
-	if err := checkPoliciesAdmitApp(w); err != nil {
-		return refused(original, err)
-	}
 	notes, err := restore(w)
-	if err != nil {
+	if err = cmp.Or(checkPoliciesAdmitApp(original), err); err != nil {
 		return refused(original, err)
 	}
 	return Decision{Object: w.String(), Action: Removal, Reason: "inject added it", Notes: notes, Template: w.Template}, nil

@@ -30,20 +30,14 @@ func formatQuantity(name string, amount manifest.Quantity) string {
 	return fmt.Sprintf("%dMi", int(amount/mebi))
 }
 
-// total is what the pod's containers state of one resource, taken together.
-type total struct {
-	request manifest.Quantity
-	// limited means that every container has a limit, and guaranteed that each also requests just that.
-	limited, guaranteed bool
-}
-
-func (p *planner) totalOf(name string) total {
-	sum := total{limited: true, guaranteed: true}
+// totalOf adds up what the pod's containers request of one resource. It is limited if each has a limit, and guaranteed if each also requests just that.
+func (p *planner) totalOf(name string) (sum manifest.Quantity, limited, guaranteed bool) {
+	limited, guaranteed = true, true
 	for _, c := range p.w.Containers() {
 		request, limit := manifest.Resources(c.Value, name)
-		sum = total{sum.request + request, sum.limited && limit > 0, sum.guaranteed && limit > 0 && request == limit}
+		sum, limited, guaranteed = sum+request, limited && limit > 0, guaranteed && limit > 0 && request == limit
 	}
-	return sum
+	return sum, limited, guaranteed
 }
 
 // planResources states the kinds of resources that the other containers state. That keeps the pod's
@@ -54,31 +48,32 @@ func (p *planner) planResources() {
 		resources.Set(kind, cmp.Or(resources.Get(kind), yamldoc.Map()).Set(name, yamldoc.String(formatQuantity(name, amount))))
 	}
 	for _, name := range []string{"cpu", "memory"} {
-		others := p.totalOf(name)
-		request, limit := p.size(name, others.request)
+		others, limited, _ := p.totalOf(name)
+		request, limit := p.size(name, others)
 		switch podRequest, podLimit := manifest.Resources(p.w.Spec, name); {
 		case podRequest+podLimit > 0:
 			// The containers must fit in the pod's own resources. A LimitRange would fill in whatever was left out here.
 			state("requests", name, 0)
 			state("limits", name, min(cmp.Or(podLimit, limit), limit))
-		case others.request > 0 || others.limited:
+		case others > 0 || limited:
 			state("requests", name, request)
-			if others.limited {
+			if limited {
 				state("limits", name, limit)
 			}
-			p.noteAutoscalers(name, others.request, request)
+			p.noteAutoscalers(name, others, request)
 		}
 	}
 	p.plan.Resources = resources
 }
 
 func (p *planner) size(name string, othersRequest manifest.Quantity) (request, limit manifest.Quantity) {
-	guaranteed := p.totalOf("cpu").guaranteed && p.totalOf("memory").guaranteed
+	_, _, fixedCPU := p.totalOf("cpu")
+	_, _, guaranteed := p.totalOf("memory")
 	cpu, memory, fixedMemory := watchCPU, watchMemory, watchMemoryLimit
 	if len(p.plan.Relays)+len(p.plan.Captured) > 0 && !p.wraps() {
 		cpu, memory, fixedMemory = min(max(othersRequest*relayShare, leastRelayCPU), mostCPU), relayMemory, memoryLimit
 	}
-	switch {
+	switch guaranteed = guaranteed && fixedCPU; {
 	case name == "cpu" && guaranteed:
 		return max(cpu, leastCPULimit), max(cpu, leastCPULimit)
 	case name == "cpu":

@@ -31,7 +31,7 @@ func (p *planner) planHooks() error {
 	}
 	// A mesh's native proxy stays until the other containers have gone, whatever its hook does.
 	i := slices.IndexFunc(p.w.Containers(), func(c manifest.Container) bool { return c.PreStopWorks() && (!c.Native || !c.IsMeshProxy()) })
-	obstacle := p.plan.Mesh.obstacle
+	obstacle := p.obstacle
 	if i >= 0 {
 		c := p.w.Containers()[i]
 		obstacle = &Refusal{Place: p.w.At(c.Get("lifecycle", "preStop")), Cause: fmt.Sprintf("%s has a preStop hook that may do more than sleep", c),
