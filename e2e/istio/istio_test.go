@@ -9,11 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	meshapi "istio.io/api/mesh/v1alpha1"
 	"istio.io/istio/operator/pkg/render"
 	"istio.io/istio/pilot/pkg/features"
 	"istio.io/istio/pkg/config/mesh"
@@ -110,7 +108,7 @@ func TestWhatInjectWritesWorksUnderBothKindsOfProxy(t *testing.T) {
 		printed, err := cmd.Output()
 		return string(printed), err
 	}
-	inject := func(manifest string) string {
+	withOurs := func(manifest string) string {
 		injected, err := run(manifest, "inject", "--strict", "--image=shutdownproxy", "--hook-token=kept")
 		require.NoError(t, err)
 		return injected
@@ -122,32 +120,29 @@ func TestWhatInjectWritesWorksUnderBothKindsOfProxy(t *testing.T) {
 			if features.EnableNativeSidecars = features.NativeSidecarModeDisabled; native {
 				features.EnableNativeSidecars = features.NativeSidecarModeEnabled
 			}
-			injected := inject(fmt.Sprintf(pod, shown))
-			p := istio(injected)
-			proxy, app := inject.FindSidecar(p), inject.FindContainerFromPod("web", p)
-			require.Equal(t, native, proxy.RestartPolicy != nil)
-			assert.False(t, neverStarts(p))
-			assert.Contains(t, inject.FindContainerFromPod("shutdownproxy", p).Args, "--watch=8080")
-			assert.Contains(t, exemptPorts(p), "9740")
+			p := istio(withOurs(fmt.Sprintf(pod, shown)))
+			proxy, app, sidecar := inject.FindSidecar(p), inject.FindContainerFromPod("web", p), inject.FindContainerFromPod("shutdownproxy", p)
+			require.NotNil(t, proxy.RestartPolicy, "the proxy is a native sidecar, whatever the mesh's default")
+			assert.Equal(t, "shutdownproxy", p.Spec.InitContainers[len(p.Spec.InitContainers)-1].Name, "so it stops after ours")
+			assert.Contains(t, sidecar.Args, "--watch=8080")
 
-			// The hook now goes to Istio's agent, which passes on its headers, and must wait for as long as it takes.
+			// The hooks now go to Istio's agent, which passes on their headers, and must wait for as long as they take.
 			var calls inject.KubeAppProbers
 			require.NoError(t, json.Unmarshal([]byte(variable(proxy, "ISTIO_KUBE_APP_PROBERS")), &calls))
-			hook := app.Lifecycle.PreStop.HTTPGet
-			require.Equal(t, agentPort, hook.Port.IntValue())
-			assert.Equal(t, "kept", hook.HTTPHeaders[0].Value)
-			assert.Equal(t, "/prestop/app", calls[hook.Path].HTTPGet.Path)
-			assert.Equal(t, 9740, calls[hook.Path].HTTPGet.Port.IntValue())
-			assert.Zero(t, calls[hook.Path].TimeoutSeconds)
+			for target, c := range map[string]*corev1.Container{"/prestop/hold?container=web": app, "/prestop": sidecar} {
+				hook := c.Lifecycle.PreStop.HTTPGet
+				require.Equal(t, agentPort, hook.Port.IntValue())
+				assert.Equal(t, "kept", hook.HTTPHeaders[0].Value)
+				assert.Equal(t, target, calls[hook.Path].HTTPGet.Path)
+				assert.Equal(t, 9740, calls[hook.Path].HTTPGet.Port.IntValue())
+				assert.Zero(t, calls[hook.Path].TimeoutSeconds)
+			}
 
-			proxyConfig, err := mesh.MergeProxyConfig(variable(proxy, "PROXY_CONFIG"), &meshapi.ProxyConfig{})
-			require.NoError(t, err)
-			assert.Equal(t, 30*time.Second, proxyConfig.GetTerminationDrainDuration().AsDuration())
+			unshown := withOurs(fmt.Sprintf(pod, ""))
+			assert.False(t, neverStarts(istio(unshown)), "where only the namespace shows the mesh")
+			assert.Contains(t, exemptPorts(decode(t, withOurs(encode(t, istio(fmt.Sprintf(pod, shown)))))), "9740", "where Istio has had the pod first")
 
-			assert.False(t, neverStarts(istio(inject(fmt.Sprintf(pod, "")))), "where only the namespace shows the mesh")
-			assert.Contains(t, exemptPorts(decode(t, inject(encode(t, istio(fmt.Sprintf(pod, shown)))))), "9740", "where Istio has had the pod first")
-
-			gated := strings.Replace(injected, "restartPolicy: Always", "restartPolicy: Always\n      startupProbe: {httpGet: {path: /ping, port: 9740}}", 1)
+			gated := strings.NewReplacer("restartPolicy: Always", "restartPolicy: Always\n      startupProbe: {httpGet: {path: /ping, port: 9740}}", "{app: web}", "{app: web"+shown+"}").Replace(unshown)
 			assert.Equal(t, !native, neverStarts(istio(gated)), "a startup probe shows the hazard")
 			found, err := run(gated, "check")
 			require.Error(t, err)

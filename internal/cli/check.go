@@ -12,8 +12,8 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check [-f FILE]...",
 		Short: "Find mistakes in how manifests shut their pods down",
-		Long: `Find the mistakes that the kubelet hides: a Service that bypasses the relay, a pod that is
-only partly held, tokens or grace periods that differ, a pod with no drain at all.
+		Long: `Find the mistakes that the kubelet hides: a Service that bypasses the relay, a pod in which
+only some containers wait, tokens or grace periods that differ, a pod with no drain at all.
 
 Each is printed with its file, line, cause and remedy. Give a workload together with
 its Services, which may be in other files. Nothing is sent to a cluster.

@@ -20,12 +20,15 @@ func newInjectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inject [-f FILE]... (--image IMAGE | --remove) [-- SHUTDOWNPROXY-FLAGS]",
 		Short: "Add shutdownproxy to manifests, or take it out again",
-		Long: `Print manifests with shutdownproxy added to each workload: a sidecar that holds every container
-until the pod's traffic has drained. No port, probe or Service changes, and a plain preStop sleep is replaced.
+		Long: `Print manifests with shutdownproxy added to each workload: a sidecar that delays each container's
+stop signal until the pod's traffic has drained. No port, probe or Service changes, and a plain
+preStop sleep is replaced.
 
 The sidecar asks keep-alive clients to move if the node agent, or --capture init, has installed
-the capture rules. Otherwise it only watches the ports. Give the Services as well, so that inject can see how traffic reaches
-the pods. Comments and layout stay as they are. Injecting again changes nothing but the image.
+the capture rules. Otherwise it only watches the ports.
+
+Give the Services as well, so that inject can see how traffic reaches the pods. Comments and
+layout stay as they are. Injecting again changes nothing but the image.
 
 A workload that cannot be injected is left as it is, with a note. Annotations on a pod template,
 such as shutdownproxy/drain, win over these flags.

@@ -51,7 +51,7 @@ keep serving until the traffic has stopped; only then signal the app, and exit w
 func newSidecarCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sidecar [flags]",
-		Short: "Run beside the app's container, and hold its stop signal until its traffic has drained",
+		Short: "Run beside the app's container, and delay its stop signal until its traffic has drained",
 		Long: `Run beside the app's container. The sidecar's own preStop hook calls /prestop, which starts the drain.
 Every other container's hook calls /prestop/hold, which returns when the drain is over; the kubelet
 then signals that container. "shutdownproxy inject" writes all of this into a manifest.
