@@ -29,7 +29,13 @@ func (r *Relay) newLink(port *listener, fd socket.FD) {
 	l.client, l.app = l.timer.NewSocket(), l.timer.NewSocket()
 	r.links = append(r.links, l)
 	l.client.Attach(fd)
-	l.guard(func(l *link) { l.Start(&r.shared, &port.protocolRoute, l, &l.client.SocketState, &l.app.SocketState) })
+	l.guard(func(l *link) {
+		l.Start(&r.shared, &port.protocolRoute, l, &l.client.SocketState, &l.app.SocketState)
+		// A handshake that waits for the first bytes must end before the next dial, or a burst could overfill the app's queue.
+		if l.app.Open && port.app.how.Speaking {
+			l.read(&l.client, false)
+		}
+	})
 }
 
 func (l *link) closed() bool { return !l.client.Open }
