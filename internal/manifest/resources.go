@@ -15,7 +15,10 @@ import (
 type Quantity float64
 
 // The usual units.
-const Millicore, Mebibyte Quantity = 1, 1000 << 20
+const (
+	Millicore Quantity = 1
+	Mebibyte  Quantity = 1000 << 20
+)
 
 var quantitySyntax = regexp.MustCompile(`^([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)([numkMGTPE]|[KMGTPE]i)?$`)
 
