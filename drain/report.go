@@ -140,7 +140,7 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 	switch {
 	case s.stall.evidence != nil:
 		return OutcomeStalled
-	case s.appStop.killed() || s.awaitsApp() || s.waitingFor == forRequests:
+	case s.appStop.killed() || s.awaitsApp() || s.appStillHoldsRequests():
 		return OutcomeDeadline
 	case s.drained.appLeftEarly && !s.pod.appReported && !s.appIsUnheld():
 		return OutcomeAppExited
@@ -151,6 +151,11 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 	default:
 		return OutcomeClean
 	}
+}
+
+// appStillHoldsRequests says whether an app whose port has closed is still there. An answer that waits for a slow client does not show that.
+func (s *shutdown) appStillHoldsRequests() bool {
+	return s.waitingFor == forRequests && s.pod.load.Undelivered == 0
 }
 
 // refusedClients says whether more connections came too late than a readiness probe explains. The kubelet

@@ -303,6 +303,17 @@ func TestAnAppThatHasClosedItsPortButStillHoldsARequestAtTheDeadlineHasNotGone(t
 	})
 }
 
+func TestAnAnswerThatAClientNeverReadsIsCutAndTheAppIsNotBlamed(t *testing.T) {
+	inWorld(t, grace30, sidecar, func(w *world) {
+		w.set(func() { w.app.Killable, w.load.Undelivered = false, 100 })
+		w.request(time.Hour)
+		w.hook(drain.TriggerHook)
+		w.hook(drain.TriggerAppHook)
+		w.after(25*second, func() { w.app.Presence = drain.Refusing })
+		assert.Equal(t, drain.OutcomeCut, w.finish().Outcome)
+	})
+}
+
 func TestAnAppThatReloadsOnItsSignalHasNotGone(t *testing.T) {
 	for name, c := range map[string]struct {
 		// signalAt is when the sidecar gets its own stop signal.

@@ -32,7 +32,7 @@ func list(file string, all []described) (text string, err error) {
 	return text, nil
 }
 
-var codeWords = regexp.MustCompile(`(^|[ (])(--[a-z][a-z-]*[a-z]|/[a-z][a-z/]*[a-z]|[a-z]+(?:_[a-z]+)+)\b`)
+var codeWords = regexp.MustCompile(`(^|[ (])(--[a-z][a-z-]*[a-z]|/[a-z][a-z/-]*[a-z]|[a-z]+(?:_[a-z]+)+)\b`)
 
 // inCode marks up flags, paths and snake_case names.
 func inCode(text string) string { return codeWords.ReplaceAllString(text, "$1`$2`") }

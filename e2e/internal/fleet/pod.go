@@ -86,7 +86,7 @@ func StartPod(t testing.TB, form Form, config local.Config) *Pod {
 	p.HTTP = p.Proxy.Listen
 	p.Proxy.Await("its ports", func() bool { return testproc.Accepts(p.HTTP) && testproc.Accepts(p.GRPC) })
 	if p.Proxy.AwaitPhase("serving"); config.Network != nil && !config.NoRules {
-		p.Proxy.AwaitOutput(`"msg":"capturing"`)
+		p.Proxy.Await("its rules", func() bool { return p.Proxy.Status().Capture == "installed" })
 	}
 	return p
 }
