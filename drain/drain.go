@@ -75,6 +75,8 @@ type Load struct {
 	InFlight int
 	// Streams counts the open WebSockets, event streams and streaming calls.
 	Streams int
+	// WithClients counts those of InFlight, Streams and Opaque that wait for their client, to finish its head or to read its answer.
+	WithClients int
 	// Closing counts the connections that may yet bring a request after Close or Hold.
 	Closing int
 

@@ -153,9 +153,10 @@ func (s *shutdown) outcome(counters Counters) Outcome {
 	}
 }
 
-// appStillHoldsRequests says whether an app whose port has closed is still there. An answer that waits for a slow client does not show that.
+// appStillHoldsRequests says whether an app whose port has closed is still there. Work that waits for a slow client does not show that.
 func (s *shutdown) appStillHoldsRequests() bool {
-	return s.waitingFor == forRequests && s.pod.load.Undelivered == 0
+	load := s.pod.load
+	return s.waitingFor == forRequests && load.InFlight+load.Streams+load.Opaque > load.WithClients
 }
 
 // refusedClients says whether more connections came too late than a readiness probe explains. The kubelet

@@ -305,7 +305,7 @@ func TestAnAppThatHasClosedItsPortButStillHoldsARequestAtTheDeadlineHasNotGone(t
 
 func TestAnAnswerThatAClientNeverReadsIsCutAndTheAppIsNotBlamed(t *testing.T) {
 	inWorld(t, grace30, sidecar, func(w *world) {
-		w.set(func() { w.app.Killable, w.load.Undelivered = false, 100 })
+		w.set(func() { w.app.Killable, w.load.WithClients = false, 1 })
 		w.request(time.Hour)
 		w.hook(drain.TriggerHook)
 		w.hook(drain.TriggerAppHook)

@@ -34,8 +34,12 @@ func (r *Relay) Load() (load drain.Load) {
 			work := l.Protocol.Work()
 			load.InFlight += work.Requests
 			load.Streams += work.Streams
+			open := work.Requests + work.Streams
 			if work.Opaque {
-				load.Opaque++
+				load.Opaque, open = load.Opaque+1, open+1
+			}
+			if !l.app.Open || l.client.Queued() > 0 {
+				load.WithClients += open
 			}
 			if work.Unclear {
 				load.Unclear++
