@@ -56,7 +56,7 @@ type governor struct {
 }
 
 func newGovernor(r *Relay, toggle *captureSwitch) *governor {
-	g := &governor{relay: r, toggle: toggle}
+	g := &governor{relay: r, toggle: toggle, meter: cpuMeter{throttled: r.config.Throttled}}
 	g.timer = r.loop.NewTimer(g)
 	g.watchdog = time.AfterFunc(stuckAfter, func() {
 		g.stuck.Store(true)

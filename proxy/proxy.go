@@ -50,6 +50,8 @@ type Config struct {
 	MemoryLimit int
 	// AppSharesMemory means that the app is under the same limit.
 	AppSharesMemory bool
+	// Throttled, if set, counts the times that a CPU limit of the relay's own has stopped it.
+	Throttled func() uint64
 	// Dialled, if set, is told of each connection to a port of the app before anything is sent on it. It must not block.
 	// For a captured port, client is the address from which the app sees that connection come.
 	Dialled func(fd int, port uint16, client netip.Addr)
@@ -119,7 +121,8 @@ func New(config Config) (*Relay, error) {
 	}
 	if len(config.Capture) > 0 {
 		r.config = Config{
-			Capture: config.Capture, MemoryLimit: config.MemoryLimit, AppSharesMemory: config.AppSharesMemory, Dialled: config.Dialled, OnActivity: config.OnActivity,
+			Capture: config.Capture, MemoryLimit: config.MemoryLimit, AppSharesMemory: config.AppSharesMemory,
+			Throttled: config.Throttled, Dialled: config.Dialled, OnActivity: config.OnActivity,
 		}
 		r.shared.Options.UpstreamIdle, r.shared.Options.ForwardedFor, r.shared.Options.Transparent = 0, false, true
 		if err := r.bindCaptured(); err != nil {

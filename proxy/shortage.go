@@ -16,8 +16,8 @@ const (
 	stallAfter = 20 * time.Millisecond
 	// A window is bad if this much of it went in stalls, as under a CPU limit, or this much in work, since the loop has one thread.
 	mostStalled, mostBusy = 0.25, 0.9
-	// A relay that does less work than lightWork in a window is waiting its turn on a busy node, as its app is, and stepping
-	// aside would only cost it its clients. It does so only if it is all but stopped, and never with less work than leastWork.
+	// A relay that does less work than lightWork in a window may be waiting its turn on a busy node, as its app is, and stepping aside would
+	// only cost it its clients. It does so only if it is throttled or all but stopped, and never with less work than leastWork.
 	lightWork, leastWork, allButStopped = 50 * time.Millisecond, time.Millisecond, 0.8
 )
 
@@ -29,6 +29,9 @@ type cpuMeter struct {
 	began         time.Time
 	used, stalled time.Duration
 	wasBad        bool
+	// throttled may be nil, and throttles is what it last returned.
+	throttled func() uint64
+	throttles uint64
 }
 
 // isShort is called after each round.
@@ -52,10 +55,19 @@ func (m *cpuMeter) note(now time.Time, hadEvents bool, cpuUsed func() time.Durat
 	}
 	used := cpuUsed()
 	busy, stalledShare := used-m.used, m.stalled.Seconds()/length.Seconds()
-	bad := busy > lightWork && stalledShare > mostStalled || busy > leastWork && stalledShare > allButStopped || busy.Seconds() > mostBusy*length.Seconds()
+	heldBack := busy > leastWork && stalledShare > mostStalled && (busy > lightWork || stalledShare > allButStopped || m.wasThrottled())
+	bad := heldBack || busy.Seconds() > mostBusy*length.Seconds()
 	short = bad && m.wasBad
 	m.began, m.used, m.stalled, m.wasBad = now, used, 0, bad
 	return short
+}
+
+func (m *cpuMeter) wasThrottled() bool {
+	before := m.throttles
+	if m.throttled != nil {
+		m.throttles = m.throttled()
+	}
+	return m.throttles > before
 }
 
 func cpuUsed() time.Duration {

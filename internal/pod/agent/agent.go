@@ -133,8 +133,9 @@ func (a *agent) openTraffic() (err error) {
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		settings.MemoryLimit, settings.AppSharesMemory = int(min(limit, math.MaxInt)), !a.Sidecar
 	}
+	// A wrapper shares its CPU limit with the app, so being throttled would not show that the relay is what is short.
 	if a.Sidecar {
-		settings.RestartWait = restartWait
+		settings.RestartWait, settings.Throttled = restartWait, timesThrottled
 	}
 	for _, port := range a.Ports {
 		settings.Routes = append(settings.Routes, proxy.Route{Listen: port.Listen.String(), Upstream: port.Upstream.String(), TCP: port.TCP})
