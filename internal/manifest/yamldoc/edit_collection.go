@@ -49,13 +49,20 @@ func (e *editor) editCollection(p place, want *Value) {
 }
 
 func (e *editor) outlineList(o *outline, n *node, want *Value) {
-	if len(want.items) == len(n.entries) {
-		copy(o.wants, want.items)
-		return
-	}
 	position := make(map[origin]int, len(n.entries))
 	for i, entry := range n.entries {
 		position[e.originOf(entry.value)] = i
+	}
+	// Items are edited where they stand, unless some have come, gone or moved.
+	inPlace := len(want.items) == len(n.entries)
+	for i, item := range want.items {
+		if was, kept := position[item.origin]; kept && was != i {
+			inPlace = false
+		}
+	}
+	if inPlace {
+		copy(o.wants, want.items)
+		return
 	}
 	last := -1
 	for _, item := range want.items {

@@ -89,6 +89,14 @@ func TestARenamedKeyKeepsItsPlaceAndComments(t *testing.T) {
 		edited(t, "a: # why\n  k: 1\nb: 2\n", yamldoc.Forward, func(v *yamldoc.Value) { v.Rename("a", "c") }))
 }
 
+func TestAnItemThatMovesUpOrDownKeepsItsText(t *testing.T) {
+	shift := func(v *yamldoc.Value) {
+		v.Splice(1, 2)
+		v.Splice(0, 0, yamldoc.Map().Set("new", yamldoc.Int(1)))
+	}
+	assert.Equal(t, "- new: 1\n- {kept: 1} # why\n", edited(t, "- {kept: 1} # why\n- old: 1\n", yamldoc.Forward, shift))
+}
+
 func TestDeletingTheKeyBesideADashKeepsTheDashAndLaterComments(t *testing.T) {
 	drop := func(v *yamldoc.Value) { v.Items()[0].Delete("a") }
 	assert.Equal(t, "- b: 2\n", edited(t, "- a: [1]\n  b: 2\n", yamldoc.Back, drop))
