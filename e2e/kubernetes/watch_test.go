@@ -118,7 +118,7 @@ func TestAWatchedPodOutlastsLaggingRoutingAndThenLeaves(t *testing.T) {
 func TestASidecarsCrashesDoNotRestartAHealthyApp(t *testing.T) {
 	tier.FullOnly(t)
 	t.Parallel()
-	// The kubelet waits 0, 10 and 20 s before these restarts. A relay's app is only meant to outlast the first few.
+	// The kubelet waits 0, 10 and 20 s before these restarts, which is longer than a liveness probe allows.
 	const crashes = 3
 	forEachExample(t, []example{asWatch, asNativeSidecar}, func(t *testing.T, e example) {
 		killer := cluster.Image(t, "app-and-kill", cluster.AppProgram(t), cluster.Program(t, "kill", "e2e/internal/cluster/kill"))

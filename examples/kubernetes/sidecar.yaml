@@ -33,15 +33,14 @@ spec:
           image: shutdownproxy-example:dev
           env:
             - {name: PORT, value: "8081"} # shutdownproxy takes the port that the Service points at.
-          # shutdownproxy probes the app and answers for it.
+          # These two stay on the app, so that a failure of the sidecar never restarts it.
           startupProbe:
-            httpGet: {path: /livez, port: 9740}
+            httpGet: {path: /healthz, port: 8081}
             periodSeconds: 1
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /livez, port: 9740}
-            periodSeconds: 2
-            failureThreshold: 20 # 40 s, which outlasts a sidecar's first three restarts.
+            httpGet: {path: /healthz, port: 8081}
+          # shutdownproxy answers this one, and fails it during a drain.
           readinessProbe:
             httpGet: {path: /readyz, port: 9740}
             periodSeconds: 2
