@@ -106,7 +106,7 @@ func injectAfresh(w *manifest.Workload, options Options) (Decision, error) {
 	}
 	injected := apply(w, pl)
 	if limits, resource := injected.LimitRangeAgainst(); resource != "" {
-		return Decision{}, refuse(w.At(), fmt.Sprintf("with shutdownproxy's container, the pod's %s would be outside %s", resource, limits),
+		return Decision{}, refuse(w.At(), fmt.Sprintf("with shutdownproxy's container, the pod's %s would be outside LimitRange %s", resource, limits.Name()),
 			"Widen that; or run inject on the manifest without it, and then set that container's resources to fit.")
 	}
 	action, reason := pl.summary()
