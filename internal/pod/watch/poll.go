@@ -90,6 +90,8 @@ func (w *Watch) followEnds() (accepted bool, err error) {
 	return w.opens.Accepted != before.Accepted, w.ends.Follow()
 }
 
+func (w *Watch) unlisted(c *connection) bool { return c.seen.Before(w.now) }
+
 func (w *Watch) missing(seen time.Time) bool {
 	return seen.Before(w.before) && w.now.Sub(seen) >= missingTimeout
 }

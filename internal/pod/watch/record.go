@@ -121,9 +121,8 @@ func (w *Watch) Counters() drain.Counters {
 	}
 	r := record{totalBefore: w.total}
 	if !w.Blind() && w.drain != nil {
-		unlisted := func(c *connection) bool { return c.seen.Before(w.now) }
 		began := time.Now()
-		for w.poll(); slices.ContainsFunc(slices.Collect(maps.Values(w.connections)), unlisted) && time.Since(began) < endDelay; w.poll() {
+		for w.poll(); slices.ContainsFunc(slices.Collect(maps.Values(w.connections)), w.unlisted) && time.Since(began) < endDelay; w.poll() {
 			time.Sleep(endPoll)
 		}
 		r = *w.drain

@@ -6,6 +6,7 @@ package watch
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"sync/atomic"
 	"time"
@@ -134,6 +135,10 @@ func (w *Watch) Retire() {
 		return
 	}
 	w.poll() // What came before must not be counted as the drain's.
+	if w.load.Unreadable == "" {
+		// A busy pod's ends are only sampled, so a connection that is no longer listed may have had its answer unseen.
+		maps.DeleteFunc(w.connections, func(_ uint64, c *connection) bool { return w.unlisted(c) })
+	}
 	w.drain = &record{began: time.Now(), totalBefore: w.total, streamsLimit: math.MaxInt64}
 	w.meter.Retire(w.drain.began)
 	for _, c := range w.connections {

@@ -209,6 +209,28 @@ func TestAnEndThatIsAnnouncedLateCountsOnce(t *testing.T) {
 	})
 }
 
+// While a busy pod serves, the watch follows the ends of connections for only a moment after each poll.
+func TestARequestThatEndedUnseenBeforeTheDrainIsNotTheDrains(t *testing.T) {
+	alone(t, func(r *rig) {
+		for range 500 {
+			r.once(r.connect())
+		}
+		client, app := r.connect()
+		r.pass(client, app, request)
+		r.until("in flight", busy)
+		time.Sleep(clearly)
+		r.pass(app, client, answer)
+		client.Close()
+		app.Close()
+		time.Sleep(clearly)
+
+		r.Retire()
+		r.watchFor(2*time.Second, "nothing in flight", func(load drain.Load) bool { return load.InFlight == 0 })
+		r.Close()
+		assert.Equal(t, "clean", verdict(r.Counters()))
+	})
+}
+
 // silentTraffic is a source that has nothing to say.
 type silentTraffic struct{ drain.Traffic }
 
