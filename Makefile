@@ -91,7 +91,7 @@ e2e-compile:
 	$(IN_E2E) && nice $(COMPILE_TESTS) ./... >/dev/null
 
 e2e-programs:
-	e2e/install-programs gunicorn nginx node npm prometheus promtool h2load redis-server
+	e2e/install-programs curl gunicorn haproxy nginx node npm prometheus promtool h2load redis-server
 
 e2e-cluster:
 	$(IN_E2E) && $(GO_TEST) $(TIER) -count=1 -timeout 90m $(if $(TIER),,-p 1) -v ./kubernetes/...
