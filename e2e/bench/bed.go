@@ -93,7 +93,11 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) ([]figure, e
 	if c.binary != "" {
 		t.admin = addresses[1]
 	}
-	return w.run(ctx, t)
+	figures, err := w.run(ctx, t)
+	if err != nil {
+		return nil, fmt.Errorf("%w; the proxy said: %s", err, proxy.Output())
+	}
+	return figures, nil
 }
 
 func pinned(ctx context.Context, core int, command ...string) *exec.Cmd {
