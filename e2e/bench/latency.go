@@ -75,25 +75,27 @@ func latency(ctx context.Context, t target) ([]figure, error) {
 		return nil, err
 	}
 
+	// The thread must outlive this, since the kernel stops the servers that it started when it ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var allowed, core unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return nil, err
+	}
+	defer func() { _ = unix.SchedSetaffinity(0, &allowed) }()
+	core.Set(loadCore)
+	err = unix.SchedSetaffinity(0, &core)
+
 	var times []float64
-	done := make(chan error)
-	go func() {
-		// The thread stays locked, so it ends with this goroutine and its affinity with it.
-		runtime.LockOSThread()
-		var core unix.CPUSet
-		core.Set(loadCore)
-		err := unix.SchedSetaffinity(0, &core)
-		scratch := make([]byte, 4096)
-		for i, start := 0, time.Now(); err == nil && ctx.Err() == nil && i < latencyWarmUp+int(t.duration/latencyGap); i++ {
-			_ = unix.Nanosleep(new(unix.NsecToTimespec(max(0, int64(time.Duration(i)*latencyGap-time.Since(start))))), nil)
-			sent := time.Now()
-			if err = exchange(blocking(fd), scratch); i >= latencyWarmUp {
-				times = append(times, float64(time.Since(sent))/float64(time.Microsecond))
-			}
+	scratch := make([]byte, 4096)
+	for i, start := 0, time.Now(); err == nil && ctx.Err() == nil && i < latencyWarmUp+int(t.duration/latencyGap); i++ {
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(max(0, int64(time.Duration(i)*latencyGap-time.Since(start))))), nil)
+		sent := time.Now()
+		if err = exchange(blocking(fd), scratch); i >= latencyWarmUp {
+			times = append(times, float64(time.Since(sent))/float64(time.Microsecond))
 		}
-		done <- err
-	}()
-	if err := <-done; err != nil || ctx.Err() != nil {
+	}
+	if err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(err, ctx.Err())
 	}
 	slices.Sort(times)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -35,6 +36,9 @@ func Enter(t *testing.T, commands ...string) bool {
 		again.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
 		again.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
 	}
+	// Pdeathsig follows the thread, which a parallel test could otherwise take and end.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	output, err := again.CombinedOutput()
 	if again.Process == nil || os.Getuid() != 0 && strings.Contains(string(output), "RTNETLINK answers: Operation not permitted") {
 		t.Skip("cannot make a network namespace:", err)
