@@ -13,7 +13,7 @@ import (
 
 func TestAWatchCountsClientsThatNeverLeave(t *testing.T) {
 	t.Parallel()
-	for name, caller := range map[string]func(testing.TB, *fleet.Router) fleet.Caller{"HTTP1": fleet.HTTP1, "gRPC": fleet.GRPC} {
+	for name, caller := range map[string]func(testing.TB, *fleet.Router) fleet.Caller{"HTTP1": fleet.HTTP1Stubborn, "gRPC": fleet.GRPC} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			const clients = 3

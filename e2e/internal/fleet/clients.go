@@ -1,8 +1,12 @@
 package fleet
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -25,6 +29,45 @@ var errResent = errors.New("the call was sent, and needed sending again")
 
 // HTTP1 returns a caller with one keep-alive connection.
 func HTTP1(t testing.TB, router *Router) Caller { return httpCaller(t, router, load.KeepAlive) }
+
+// HTTP1Stubborn keeps its connection until a call on it fails. [HTTP1] cannot promise that: net/http closes a
+// connection by itself when a busy machine keeps its writer waiting for 50 ms.
+func HTTP1Stubborn(t testing.TB, router *Router) Caller {
+	var conn net.Conn
+	drop := func() {
+		if conn != nil {
+			_ = conn.Close()
+			conn = nil
+		}
+	}
+	t.Cleanup(drop)
+	return func(ctx context.Context, id string) (answer string, err error) {
+		if conn == nil {
+			if conn, err = router.HTTP.Dial(ctx, "tcp", ""); err != nil {
+				return "", err
+			}
+		}
+		deadline, _ := ctx.Deadline()
+		_ = conn.SetDeadline(deadline)
+		if answer, err = post(conn, id); err != nil {
+			drop()
+		}
+		return answer, err
+	}
+}
+
+func post(conn net.Conn, id string) (string, error) {
+	if _, err := fmt.Fprintf(conn, "POST /call HTTP/1.1\r\nHost: service\r\nContent-Length: %d\r\n\r\n%s", len(id), id); err != nil {
+		return "", err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
+}
 
 // HTTP1Once returns a caller that makes a connection for each call.
 func HTTP1Once(t testing.TB, router *Router) Caller { return httpCaller(t, router, load.OnePerCall) }
