@@ -2,10 +2,10 @@ package manifest
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
 
@@ -36,13 +36,13 @@ const (
 	autoMode      = "eks.amazonaws.com/"
 )
 
-var negForIngress = regexp.MustCompile(`"ingress"\s*:\s*true`)
+var negForIngress = lazy.Regexp(`"ingress"\s*:\s*true`)
 
 // SlowestBalancer returns false if the manifests show no cloud balancer.
 func (w *Workload) SlowestBalancer() (slowest Balancer, found bool) {
 	for _, service := range w.Services {
 		for _, f := range append(ownFronts(service), w.set.fronts.get(service.namespace, service.Name())...) {
-			if f.ifNEG && !negForIngress.MatchString(service.Annotation(negAnnotation).Text()) {
+			if f.ifNEG && !negForIngress().MatchString(service.Annotation(negAnnotation).Text()) {
 				continue
 			}
 			if f.Name == "alb" {
@@ -167,7 +167,7 @@ func balancerOfClass(class string) string {
 }
 
 // actionService finds the Services in the JSON of an ALB's action, whose keys may be in either case.
-var actionService = regexp.MustCompile(`(?i)"serviceName"\s*:\s*"([^"]+)"`)
+var actionService = lazy.Regexp(`(?i)"serviceName"\s*:\s*"([^"]+)"`)
 
 // ingressBackends returns a map with the name of each Service.
 func ingressBackends(ingress Object) []*yamldoc.Value {
@@ -178,7 +178,7 @@ func ingressBackends(ingress Object) []*yamldoc.Value {
 		}
 	}
 	for _, backend := range backends {
-		for _, match := range actionService.FindAllStringSubmatch(ingress.Annotation(albAnnotation+"actions."+backend.Get("name").Text()).Text(), -1) {
+		for _, match := range actionService().FindAllStringSubmatch(ingress.Annotation(albAnnotation+"actions."+backend.Get("name").Text()).Text(), -1) {
 			backends = append(backends, yamldoc.Map().Set("name", yamldoc.String(match[1])))
 		}
 	}

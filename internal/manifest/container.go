@@ -1,10 +1,10 @@
 package manifest
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
@@ -154,13 +154,13 @@ func (c Container) Env(name string) *yamldoc.Value {
 }
 
 // VariableReference matches what the kubelet expands.
-var VariableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+var VariableReference = lazy.Regexp(`\$\$|\$\([^)]*\)`)
 
 // expand substitutes $(NAME) as the kubelet does. It returns false if the
 // result depends on something outside the manifest, such as a Secret.
 func (c Container) expand(text string) (string, bool) {
 	known := true
-	return VariableReference.ReplaceAllStringFunc(text, func(reference string) string {
+	return VariableReference().ReplaceAllStringFunc(text, func(reference string) string {
 		if reference == "$$" {
 			return "$"
 		}

@@ -2,21 +2,21 @@ package manifest
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
 
 // A hook is replaced only if it is certainly a sleep, so only the plainest spellings are understood.
 // A command with a quote, a variable, a comment or a redirection matches none of these, and counts as work.
 var (
-	shell       = regexp.MustCompile(`^(ba|a|da)?sh$`)
-	shellFlags  = regexp.MustCompile(`^-[eux]*c[eux]*$`)
-	firstSleep  = regexp.MustCompile(`^\s*(?:exec +)?(?:(?:/usr)?/bin/)?sleep +(\S+?)[ \t]*(?:$|;|\n|&&)`)
-	sleepLength = regexp.MustCompile(`^\d{1,6}(\.\d+)?[smh]?$`)
+	shell       = lazy.Regexp(`^(ba|a|da)?sh$`)
+	shellFlags  = lazy.Regexp(`^-[eux]*c[eux]*$`)
+	firstSleep  = lazy.Regexp(`^\s*(?:exec +)?(?:(?:/usr)?/bin/)?sleep +(\S+?)[ \t]*(?:$|;|\n|&&)`)
+	sleepLength = lazy.Regexp(`^\d{1,6}(\.\d+)?[smh]?$`)
 )
 
 // PreStopSleep is the length of the sleep with which the container's preStop hook begins.
@@ -40,13 +40,13 @@ func (c Container) readPreStop() (sleep time.Duration, works bool) {
 	switch words := Texts(hook.Get("exec", "command")); {
 	case len(words) == 2 && isSystemProgram(words[0]) && path.Base(words[0]) == "sleep":
 		length = words[1]
-	case len(words) == 3 && isSystemProgram(words[0]) && shell.MatchString(path.Base(words[0])) && shellFlags.MatchString(words[1]):
-		if match := firstSleep.FindStringSubmatch(words[2]); match != nil {
+	case len(words) == 3 && isSystemProgram(words[0]) && shell().MatchString(path.Base(words[0])) && shellFlags().MatchString(words[1]):
+		if match := firstSleep().FindStringSubmatch(words[2]); match != nil {
 			length, rest = match[1], words[2][len(match[0]):]
 		}
 	}
 	sleep, err := config.Duration(length)
-	if err != nil || !sleepLength.MatchString(length) {
+	if err != nil || !sleepLength().MatchString(length) {
 		return 0, true
 	}
 	return sleep, strings.TrimSpace(rest) != "" || hook.Len() > 1

@@ -3,17 +3,17 @@ package manifest
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
 
 // policyKinds matches what may tie traffic to a port's number: NetworkPolicy and its kin from Cilium, Calico and
 // Antrea, Istio's AuthorizationPolicy, PeerAuthentication and Sidecar, and Linkerd's Server.
-var policyKinds = regexp.MustCompile(`(Network|Authorization|Traffic)Policy$|^(PeerAuthentication|Sidecar|Server|TargetGroupBinding)$`)
+var policyKinds = lazy.Regexp(`(Network|Authorization|Traffic)Policy$|^(PeerAuthentication|Sidecar|Server|TargetGroupBinding)$`)
 
 // mention is a port in a policy: a range of numbers, or else a name.
 type mention struct {
@@ -29,7 +29,7 @@ func (m mention) has(port int) bool { return m.first <= port && port <= m.last }
 // linkPolicies files each mention under the workloads that it may concern.
 func (s *Set) linkPolicies() {
 	s.mentions, s.wideMentions = map[*yamldoc.Value][]mention{}, index[mention]{}
-	for _, o := range s.sorted(policyKinds.MatchString) {
+	for _, o := range s.sorted(policyKinds().MatchString) {
 		spec := cmp.Or(o.Get("spec", "networking"), o.Get("spec"), o.Get("specs"))
 		selector := cmp.Or(spec.Get("podSelector"), spec.Get("endpointSelector"), spec.Get("selector"))
 		if o.kind == "NetworkPolicy" && o.group() == "networking.k8s.io" {
@@ -41,7 +41,7 @@ func (s *Set) linkPolicies() {
 		if namespace == "istio-system" || isEgress {
 			namespace = ""
 		}
-		if isEgress || slices.ContainsFunc(selector.Get("matchLabels").Keys(), ciliumLabel.MatchString) {
+		if isEgress || slices.ContainsFunc(selector.Get("matchLabels").Keys(), ciliumLabel().MatchString) {
 			selector = nil
 		}
 		s.file(namespace, selector, mentionsIn(o, spec, false, fmt.Sprint(o.At())))
@@ -49,7 +49,7 @@ func (s *Set) linkPolicies() {
 }
 
 // ciliumLabel matches the labels that Cilium makes up or qualifies, which no pod's template has.
-var ciliumLabel = regexp.MustCompile(`:|^io\.`)
+var ciliumLabel = lazy.Regexp(`:|^io\.`)
 
 func (s *Set) linkNetworkPolicy(o Object, own *yamldoc.Value) {
 	for _, rule := range o.Get("spec", "ingress").Items() {
@@ -85,12 +85,12 @@ func (s *Set) file(namespace string, selector *yamldoc.Value, found []mention) {
 	}
 }
 
-var portRange = regexp.MustCompile(`^(\d+)[:-](\d+)$`)
+var portRange = lazy.Regexp(`^(\d+)[:-](\d+)$`)
 
 // mentionsIn finds whatever stands under a key with "port" in it.
 func mentionsIn(o Object, v *yamldoc.Value, isPort bool, clients string) (found []mention) {
 	first, last := cmp.Or(v.Get("port"), v.Get("start"), v), cmp.Or(v.Get("endPort"), v.Get("end"), v)
-	if match := portRange.FindStringSubmatch(v.Text()); match != nil {
+	if match := portRange().FindStringSubmatch(v.Text()); match != nil {
 		first, last = yamldoc.String(match[1]), yamldoc.String(match[2])
 	}
 	switch m := (mention{o.At(v), v.Text(), first.IntOr(0), last.IntOr(0), clients}); {

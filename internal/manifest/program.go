@@ -3,12 +3,12 @@ package manifest
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
@@ -91,11 +91,11 @@ func imageRunsIt(c Container, args []*yamldoc.Value) bool {
 	return len(flags.Faults) == 0 && hasCommand && slices.ContainsFunc([]string{"grace", "min-wait", "stall-timeout", "liveness", "envoy-admin"}, flags.Has)
 }
 
-var shellInvocation = regexp.MustCompile(`\b` + ProgramName + `\s+(run|sidecar)\b`)
+var shellInvocation = lazy.Regexp(`\b` + ProgramName + `\s+(run|sidecar)\b`)
 
 // hiddenInvocation sees shutdownproxy in a shell script, or in the image's own entrypoint.
 func hiddenInvocation(c Container, injected bool) (wrapper, ok bool) {
-	if match := shellInvocation.FindStringSubmatch(strings.Join(slices.Concat(Texts(c.Get("command")), Texts(c.Get("args"))), " ")); match != nil {
+	if match := shellInvocation().FindStringSubmatch(strings.Join(slices.Concat(Texts(c.Get("command")), Texts(c.Get("args"))), " ")); match != nil {
 		return match[1] == "run", true
 	}
 	ok = c.Get("env").Len() > 0 && len(ParseFlags(c, nil, true).values) > 0 || !injected && Named(c.Get("ports"), AdminPortName) >= 0

@@ -3,11 +3,11 @@ package manifest
 import (
 	"cmp"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 )
 
@@ -20,11 +20,11 @@ const (
 	Mebibyte  Quantity = 1000 << 20
 )
 
-var quantitySyntax = regexp.MustCompile(`^([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)([numkMGTPE]|[KMGTPE]i)?$`)
+var quantitySyntax = lazy.Regexp(`^([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)([numkMGTPE]|[KMGTPE]i)?$`)
 
 // quantity is 0 if it is absent or not valid.
 func quantity(v *yamldoc.Value) Quantity {
-	match := quantitySyntax.FindStringSubmatch(strings.TrimSpace(v.Text()))
+	match := quantitySyntax().FindStringSubmatch(strings.TrimSpace(v.Text()))
 	if match == nil {
 		return 0
 	}

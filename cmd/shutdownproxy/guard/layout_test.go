@@ -28,7 +28,7 @@ var layers = []struct {
 	{folders: []string{"drain"}},
 	// These know nothing of a drain.
 	{folders: []string{
-		"health/grpchealth", "internal/pod/localaddr", "internal/pod/logging", "internal/pod/pause", "internal/pod/watch/sockdiag",
+		"health/grpchealth", "internal/lazy", "internal/pod/localaddr", "internal/pod/logging", "internal/pod/pause", "internal/pod/watch/sockdiag",
 		"internal/printable", "internal/rehearse/load", "internal/testnet", "internal/testport", "internal/testproc",
 	}, mutual: true},
 }

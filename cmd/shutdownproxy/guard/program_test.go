@@ -31,10 +31,15 @@ var (
 	labelInSample  = regexp.MustCompile(`(\w+)="([^"]*)"`)
 )
 
+func build(t *testing.T) (binary string) {
+	binary = filepath.Join(t.TempDir(), "shutdownproxy")
+	goTool(t, "build", "-o", binary, "./"+program)
+	return binary
+}
+
 // observeProgram describes the built binary, from outside.
 func observeProgram(t *testing.T, released []string) []string {
-	binary := filepath.Join(t.TempDir(), "shutdownproxy")
-	goTool(t, "build", "-o", binary, "./"+program)
+	binary := build(t)
 	return append(commandsAndFlags(t, binary), observeSidecar(t, binary, routesToTry(released))...)
 }
 

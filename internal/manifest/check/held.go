@@ -2,10 +2,10 @@ package check
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
@@ -14,7 +14,7 @@ const reinject = "Run shutdownproxy inject --remove, and then inject again."
 
 func hasHook(c manifest.Container) bool { return c.PreStopWorks() || c.PreStopSleep() > 0 }
 
-var hookURL = regexp.MustCompile(`:\S+(` + config.AppHookPath + `|` + config.HoldPath + `)`)
+var hookURL = lazy.Regexp(`:\S+(` + config.AppHookPath + `|` + config.HoldPath + `)`)
 
 // checkSomeDrain is for a pod without shutdownproxy.
 func (k *checker) checkSomeDrain() {
@@ -41,7 +41,7 @@ func (k *checker) checkSomeDrain() {
 func (k *checker) callsSidecar(c manifest.Container) bool {
 	h, _ := c.PreStop()
 	command := strings.Join(manifest.Texts(c.Get("lifecycle", "preStop", "exec", "command")), " ")
-	return h.IsHook() && !k.isStranger(c, h) || hookURL.MatchString(command)
+	return h.IsHook() && !k.isStranger(c, h) || hookURL().MatchString(command)
 }
 
 // checkAllAreHeld finds the containers that stop during the drain, while the others go on serving without them.

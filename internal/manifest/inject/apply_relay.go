@@ -78,7 +78,7 @@ func (e *editor) moveServingPort(r relay) {
 	for _, key := range []string{"command", "args"} {
 		for i, word := range e.app.Get(key).Items() {
 			if word.Kind() == yamldoc.KindString {
-				e.journal.set(location("app").child(key).child(strconv.Itoa(i)), yamldoc.String(manifest.VariableReference.ReplaceAllStringFunc(word.Text(), pin)))
+				e.journal.set(location("app").child(key).child(strconv.Itoa(i)), yamldoc.String(manifest.VariableReference().ReplaceAllStringFunc(word.Text(), pin)))
 			}
 		}
 	}

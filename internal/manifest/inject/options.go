@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
@@ -87,9 +87,9 @@ var ownedFlags = map[string]string{
 }
 
 var (
-	variableName = regexp.MustCompile(`^[-._a-zA-Z][-._a-zA-Z0-9]*$`)
+	variableName = lazy.Regexp(`^[-._a-zA-Z][-._a-zA-Z0-9]*$`)
 	// The kubelet refuses to send a header with control characters, and trims spaces.
-	headerValue = regexp.MustCompile(`^[!-~]([ -~]*[!-~])?$`)
+	headerValue = lazy.Regexp(`^[!-~]([ -~]*[!-~])?$`)
 )
 
 // Validate finds the faults that need no manifest to be seen.
@@ -110,9 +110,9 @@ func (o Options) Validate() error {
 		return errors.New("--capture init adds a container; give its --image")
 	case o.Balancer != "" && o.Balancer != "none" && !knownBalancer:
 		return fmt.Errorf("--balancer %q is not known; give alb, nlb, gke, azure or none, or set the wait yourself with -- --min-wait 30s", o.Balancer)
-	case o.AppPortEnv != "" && !variableName.MatchString(o.AppPortEnv):
+	case o.AppPortEnv != "" && !variableName().MatchString(o.AppPortEnv):
 		return fmt.Errorf("--app-port-env %q is not the name of a variable; give the name alone, such as PORT", o.AppPortEnv)
-	case o.HookToken != "" && !headerValue.MatchString(o.HookToken):
+	case o.HookToken != "" && !headerValue().MatchString(o.HookToken):
 		return errors.New("--hook-token cannot travel in a header; use printable ASCII with no space at either end")
 	case o.Binary != "" && (!path.IsAbs(o.Binary) || path.Base(o.Binary) != manifest.ProgramName):
 		return fmt.Errorf("--binary %q must be an absolute path that ends in /%s", o.Binary, manifest.ProgramName)

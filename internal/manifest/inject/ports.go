@@ -3,11 +3,11 @@ package inject
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest/yamldoc"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
@@ -26,8 +26,8 @@ type port struct {
 }
 
 var (
-	cleartextWords = regexp.MustCompile(`^(http2?|grpc|h2c|ws|kubernetes\.io/(h2c|ws))($|-)`)
-	opaqueWords    = regexp.MustCompile(`(^|[-/])(https|tls|ssl|wss|grpcs|secure|websecure|webhook|ssh|smtps?|ldaps?|dns|` +
+	cleartextWords = lazy.Regexp(`^(http2?|grpc|h2c|ws|kubernetes\.io/(h2c|ws))($|-)`)
+	opaqueWords    = lazy.Regexp(`(^|[-/])(https|tls|ssl|wss|grpcs|secure|websecure|webhook|ssh|smtps?|ldaps?|dns|` +
 		`postgres(ql)?|mysql|mariadb|redis|valkey|sentinel|mongo(db)?|memcached?|cql|kafka|amqps?|mqtts?|nats|zookeeper)($|-)`)
 	// These are the registered or usual ports of TLS servers, then of databases, then of brokers.
 	opaquePorts = []int{
@@ -35,13 +35,13 @@ var (
 		1433, 1521, 2181, 2379, 2380, 3306, 5432, 6379, 6432, 7687, 9042, 11211, 26257, 26379, 27017,
 		1883, 4222, 5671, 5672, 6650, 8883, 9092, 61616,
 	}
-	opaqueImages = regexp.MustCompile(`(^|/)(postgres(ql)?|pgbouncer|mysql|mariadb|redis|valkey|mongo(db)?|rabbitmq|memcached|cassandra|etcd|zookeeper|kafka|nats)([:@][^/]*)?$`)
+	opaqueImages = lazy.Regexp(`(^|/)(postgres(ql)?|pgbouncer|mysql|mariadb|redis|valkey|mongo(db)?|rabbitmq|memcached|cassandra|etcd|zookeeper|kafka|nats)([:@][^/]*)?$`)
 )
 
 // isOpaque reports whether the port is known to be TLS, a database or a broker. The relay could do nothing for its clients.
 func (port port) isOpaque() bool {
-	return !slices.ContainsFunc(port.words, cleartextWords.MatchString) &&
-		(slices.ContainsFunc(port.words, opaqueWords.MatchString) || slices.Contains(opaquePorts, port.number) || opaqueImages.MatchString(port.owner.Get("image").Text()))
+	return !slices.ContainsFunc(port.words, cleartextWords().MatchString) &&
+		(slices.ContainsFunc(port.words, opaqueWords().MatchString) || slices.Contains(opaquePorts, port.number) || opaqueImages().MatchString(port.owner.Get("image").Text()))
 }
 
 // portSet keeps ports in the order in which they were found.

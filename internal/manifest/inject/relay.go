@@ -3,10 +3,10 @@ package inject
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/internal/manifest"
 	"github.com/shutdownproxy/shutdownproxy/internal/pod/config"
 )
@@ -40,7 +40,7 @@ func (pl plan) relayOf(port int) (relay, bool) {
 var (
 	// In these protocols the client waits for a greeting, so detection would wait for ever.
 	serverFirstPorts = []int{21, 22, 23, 25, 110, 143, 587, 3306, 4222, 5900}
-	serverFirstWords = regexp.MustCompile(`(^|-)(ftp|sftp|ssh|telnet|smtp|submission|pop3|imap|mysql|mariadb|nats|vnc)($|-)`)
+	serverFirstWords = lazy.Regexp(`(^|-)(ftp|sftp|ssh|telnet|smtp|submission|pop3|imap|mysql|mariadb|nats|vnc)($|-)`)
 )
 
 // planRelays moves the app's traffic ports, and returns the rest. Old and new pods share
@@ -52,7 +52,7 @@ func (p *planner) planRelays(covered []*port, used usedPorts) (rest []*port, err
 		return nil, err
 	}
 	for _, port := range traffic {
-		r := relay{port.number, port.number, port.number, slices.Contains(serverFirstPorts, port.number) || slices.ContainsFunc(port.words, serverFirstWords.MatchString)}
+		r := relay{port.number, port.number, port.number, slices.Contains(serverFirstPorts, port.number) || slices.ContainsFunc(port.words, serverFirstWords().MatchString)}
 		if port.number == vacated {
 			r.Upstream, err = used.take(config.DefaultAdminPort), p.checkAppCanMove(port.number)
 			// The port that a variable sets is the app's main one.

@@ -156,7 +156,7 @@ func (f *source) parse() error {
 	// JSON has its own parser because YAML's refuses surrogate pairs and one object after another.
 	if f.roots, err = f.parseJSON(); err != nil {
 		jsonErr := err
-		if f.roots, err = f.parseYAML(); err != nil && opensAsJSON.MatchString(text) {
+		if f.roots, err = f.parseYAML(); err != nil && opensAsJSON().MatchString(text) {
 			return jsonErr
 		} else if err != nil {
 			return err

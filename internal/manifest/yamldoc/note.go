@@ -1,8 +1,9 @@
 package yamldoc
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 // notePrefix opens a comment that keeps a replaced spelling. Such comments are
@@ -10,8 +11,8 @@ import (
 const notePrefix = " # shutdownproxy: was "
 
 var (
-	notePattern   = regexp.MustCompile(`^` + notePrefix + `(\S.*?)(?:\s+#.*|\s*)$`)
-	holdsAComment = regexp.MustCompile(`\s#|[\r\n]`)
+	notePattern   = lazy.Regexp(`^` + notePrefix + `(\S.*?)(?:\s+#.*|\s*)$`)
+	holdsAComment = lazy.Regexp(`\s#|[\r\n]`)
 )
 
 type note struct {
@@ -40,7 +41,7 @@ func (e *editor) noteAt(p place) (note, bool) {
 	if !strings.HasPrefix(e.text[start:], notePrefix) {
 		return note{}, false
 	}
-	match := notePattern.FindStringSubmatch(e.text[start:e.lineEnd(start)])
+	match := notePattern().FindStringSubmatch(e.text[start:e.lineEnd(start)])
 	if match == nil {
 		return note{}, false
 	}
@@ -58,7 +59,7 @@ func (e *editor) noteFor(p place, quote byte) string {
 	}
 	n := p.value
 	spelling := e.text[min(n.body, n.end):n.end]
-	if spelling == "" || n.isBlockCollection() || holdsAComment.MatchString(spelling) {
+	if spelling == "" || n.isBlockCollection() || holdsAComment().MatchString(spelling) {
 		return ""
 	}
 	if n.target == nil && n.kind != KindNull && len(n.entries) == 0 {

@@ -4,11 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
-var opensAsJSON = regexp.MustCompile(`^[\s\[]*\{\s*"`)
+var opensAsJSON = lazy.Regexp(`^[\s\[]*\{\s*"`)
 
 type jsonParser struct {
 	*source

@@ -3,7 +3,6 @@ package yamldoc
 import (
 	"errors"
 	"io"
-	"regexp"
 	"sort"
 	"strconv"
 	"strings"
@@ -11,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 // decodeYAML hands each document to use, which may be nil.
@@ -37,14 +38,14 @@ func (f *source) parseYAML() (roots []*node, err error) {
 	return roots, nil
 }
 
-var yamlErrorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+var yamlErrorPrefix = lazy.Regexp(`^yaml: (?:line (\d+): )?`)
 
 // syntaxError finds the line at fault. The library names the line before the
 // start of the enclosing block for some faults and no line for others, so this
 // looks for the shortest run of lines that fails in the same way.
 func (f *source) syntaxError(err error) error {
 	message, line := err.Error(), 1
-	if match := yamlErrorPrefix.FindStringSubmatch(message); match != nil {
+	if match := yamlErrorPrefix().FindStringSubmatch(message); match != nil {
 		message = message[len(match[0]):]
 		if n, err := strconv.Atoi(match[1]); err == nil {
 			line = min(n, len(f.lineStarts))

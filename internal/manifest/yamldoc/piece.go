@@ -2,9 +2,10 @@ package yamldoc
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 // pieceBytes is how much of a file has its syntax in memory at once.
@@ -46,18 +47,18 @@ func cut(text string) []*piece {
 }
 
 var (
-	documentStart  = regexp.MustCompile(`^---(\s|$)`)
-	itemsKey       = regexp.MustCompile(`^items:\s*$`)
-	flowItemsKey   = regexp.MustCompile(`^items:\s*\[`)
-	endsInItemsKey = regexp.MustCompile(`[{,\s]["']?items["']?\s*:\s*$`)
-	itemStart      = regexp.MustCompile(`^ *- `)
+	documentStart  = lazy.Regexp(`^---(\s|$)`)
+	itemsKey       = lazy.Regexp(`^items:\s*$`)
+	flowItemsKey   = lazy.Regexp(`^items:\s*\[`)
+	endsInItemsKey = lazy.Regexp(`[{,\s]["']?items["']?\s*:\s*$`)
+	itemStart      = lazy.Regexp(`^ *- `)
 )
 
 func yamlCuts(text string) (boundaries []boundary) {
 	offset, inItems, dash, atRoot := 0, false, "", true
 	for line := range strings.Lines(text) {
 		content := line
-		if documentStart.MatchString(line) {
+		if documentStart().MatchString(line) {
 			boundaries, inItems, atRoot, content = append(boundaries, boundary{offset: offset}), false, true, line[len("---"):]
 		}
 		content = strings.TrimLeft(content, " \t\r\n")
@@ -68,15 +69,15 @@ func yamlCuts(text string) (boundaries []boundary) {
 		case isBlank:
 		case atRoot && content[0] == '{':
 			boundaries = append(boundaries, flowCuts(text, offset+len(line)-len(content), inFlowMap)...)
-		case flowItemsKey.MatchString(line):
+		case flowItemsKey().MatchString(line):
 			boundaries = append(boundaries, flowCuts(text, offset+strings.IndexByte(line, '['), inFlowList)...)
 		case inItems && dash == "":
-			dash = itemStart.FindString(line)
+			dash = itemStart().FindString(line)
 			inItems = dash != ""
 		case inItems && strings.HasPrefix(line, dash):
 			boundaries = append(boundaries, boundary{offset, inBlockList})
 		case line[0] != ' ':
-			inItems, dash = itemsKey.MatchString(line), ""
+			inItems, dash = itemsKey().MatchString(line), ""
 		}
 		offset, atRoot = offset+len(line), atRoot && isBlank
 	}
@@ -105,7 +106,7 @@ func flowCuts(text string, offset int, j joint) (boundaries []boundary) {
 			offset = scanner.quotedEnd(offset, c) - 1
 		case c == '{' || c == '[':
 			if depth++; depth == 2 && j == inFlowMap {
-				inItems = c == '[' && endsInItemsKey.MatchString(text[entry:offset])
+				inItems = c == '[' && endsInItemsKey().MatchString(text[entry:offset])
 			}
 		case c == '}' || c == ']':
 			switch depth--; {

@@ -3,16 +3,17 @@ package yamldoc
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 var (
 	// Strings that every YAML version reads back unchanged without quotes.
-	plainInBlock = regexp.MustCompile(`^(?:(?:[A-Za-z/_]|--[a-z])(?:[\w/.=:@+?&%,~$()-]*[\w/.=)-])?|--|\d+(?:m|s|Mi|Gi))$`)
-	notAString   = regexp.MustCompile(`^(?i:y|n|yes|no|on|off|true|false|null|_.*)$`)
+	plainInBlock = lazy.Regexp(`^(?:(?:[A-Za-z/_]|--[a-z])(?:[\w/.=:@+?&%,~$()-]*[\w/.=)-])?|--|\d+(?:m|s|Mi|Gi))$`)
+	notAString   = lazy.Regexp(`^(?i:y|n|yes|no|on|off|true|false|null|_.*)$`)
 )
 
 // scalarText writes a scalar or an empty collection. A string gets the quote
@@ -30,7 +31,7 @@ func scalarText(v *Value, quote byte, inFlow bool) string {
 	default:
 	}
 	printable := !strings.ContainsFunc(v.text, func(r rune) bool { return !unicode.IsPrint(r) })
-	plain := v.plain && printable || plainInBlock.MatchString(v.text) && !notAString.MatchString(v.text)
+	plain := v.plain && printable || plainInBlock().MatchString(v.text) && !notAString().MatchString(v.text)
 	if inFlow && (strings.ContainsAny(v.text, ":,?[]{}") || v.text == "--") {
 		plain = false
 	}

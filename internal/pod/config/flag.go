@@ -3,12 +3,13 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 )
 
 // serviceVariable matches what the kubelet sets for a Service whose name starts with shutdownproxy.
-var serviceVariable = regexp.MustCompile(`_(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT(_\d+_(TCP|UDP|SCTP).*)?)$`)
+var serviceVariable = lazy.Regexp(`_(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT(_\d+_(TCP|UDP|SCTP).*)?)$`)
 
 // Flag sets part of one Config. It is a pflag.Value.
 type Flag struct {
@@ -139,7 +140,7 @@ func (c *Config) ReadEnvironment(environment []string) (unknown []string, err er
 		name, text, _ := strings.Cut(variable, "=")
 		switch i := slices.IndexFunc(c.Flags, func(f *Flag) bool { return Variable(f.Name) == name }); {
 		case strings.TrimSpace(text) == "" || !strings.HasPrefix(name, environmentPrefix):
-		case i < 0 && name != StatusURLVariable && !serviceVariable.MatchString(name):
+		case i < 0 && name != StatusURLVariable && !serviceVariable().MatchString(name):
 			unknown = append(unknown, name)
 		case i >= 0 && !c.Flags[i].given:
 			for _, value := range c.Flags[i].Values(text) {

@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"regexp"
 	"time"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 // Hold is the query of a hook on HoldPath.
@@ -17,7 +18,7 @@ type Hold struct {
 	Gap time.Duration
 }
 
-var containerName = regexp.MustCompile(`^[a-z0-9-]{0,63}$`)
+var containerName = lazy.Regexp(`^[a-z0-9-]{0,63}$`)
 
 // Target returns the hook's path with its query.
 func (h Hold) Target() string {
@@ -37,7 +38,7 @@ func ParseHold(query string) (h Hold, err error) {
 	if err != nil {
 		err = errors.New("its query cannot be read; write it as container=NAME&sleep=5s&gap=0s")
 	}
-	if h.Container = values.Get("container"); !containerName.MatchString(h.Container) {
+	if h.Container = values.Get("container"); !containerName().MatchString(h.Container) {
 		h.Container, err = "", errors.New("its container is not a container's name")
 	}
 	read := func(name string) time.Duration {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,17 +13,19 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sys/unix"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 var (
-	bareSeconds = regexp.MustCompile(`^-?[0-9]+(\.[0-9]+)?$`)
-	hostName    = regexp.MustCompile(`^[A-Za-z0-9_.-]*$`)
+	bareSeconds = lazy.Regexp(`^-?[0-9]+(\.[0-9]+)?$`)
+	hostName    = lazy.Regexp(`^[A-Za-z0-9_.-]*$`)
 )
 
 // Duration parses a Go duration or bare seconds.
 func Duration(text string) (time.Duration, error) {
 	text = strings.TrimSpace(text)
-	if bareSeconds.MatchString(text) {
+	if bareSeconds().MatchString(text) {
 		text += "s"
 	}
 	d, err := time.ParseDuration(text)
@@ -65,7 +66,7 @@ func ParseAddress(text string) (Address, error) {
 	host, portText, err := net.SplitHostPort(text)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
 	_, ipErr := netip.ParseAddr(host)
-	if err != nil || portErr != nil || port == 0 || ipErr != nil && !hostName.MatchString(host) {
+	if err != nil || portErr != nil || port == 0 || ipErr != nil && !hostName().MatchString(host) {
 		return Address{}, errors.New("not an address; write it as 8080, 127.0.0.1:8080 or [::1]:8080, with a port from 1 to 65535")
 	}
 	return Address{Host: host, Port: int(port)}, nil

@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 // uncounted begins the stat_prefix of a listener or connection manager whose traffic must not hold up a drain.
@@ -56,7 +57,7 @@ var (
 		strings.Join(slices.Concat(managerStats, managerExtras), "|"), strings.Join(listenerStats, "|"), responses,
 		strings.Join(clusterStats, "|"), serverLive, bytesPending, activeClusters)
 	// These scopes repeat a part of their parent's counters.
-	breakdown = regexp.MustCompile(`\.(worker_\d+|main_thread|user_agent\.(ios|android))$`)
+	breakdown = lazy.Regexp(`\.(worker_\d+|main_thread|user_agent\.(ios|android))$`)
 )
 
 // counts is one reading of Envoy's statistics, summed over everything that counts as traffic.
@@ -137,7 +138,7 @@ func (s scopes) open(scope string) map[string]int64 {
 
 func (s scopes) add(name string, value int64, known []string) {
 	for _, stat := range known {
-		if scope, ok := strings.CutSuffix(name, "."+stat); ok && scope != "admin" && !breakdown.MatchString(scope) {
+		if scope, ok := strings.CutSuffix(name, "."+stat); ok && scope != "admin" && !breakdown().MatchString(scope) {
 			s.open(scope)[stat] = value
 		}
 	}

@@ -2,10 +2,11 @@ package supervise
 
 import (
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 )
 
 // run is one run of a container. The kubelet mounts each run's termination log from a new file, at
@@ -17,14 +18,14 @@ type run struct {
 
 // mountinfo gives a mount's source relative to its own filesystem, which may begin at the pod's folder or anywhere
 // above it. So that folder is known by its parent's name, or else by the form of a UID.
-var terminationLog = regexp.MustCompile(`^(.*/(?:pods/[^/]+|[0-9a-f-]{32,36}))/containers/([^/]+)/([0-9a-f]+)$`)
+var terminationLog = lazy.Regexp(`^(.*/(?:pods/[^/]+|[0-9a-f-]{32,36}))/containers/([^/]+)/([0-9a-f]+)$`)
 
 // runsIn returns each mount of a mountinfo file that looks like a termination log. A volume's path can look the same.
 func runsIn(mountinfo string) (runs []run) {
 	const deviceField, rootField = 2, 3
 	for line := range strings.Lines(mountinfo) {
 		if fields := strings.Fields(line); len(fields) > rootField {
-			if m := terminationLog.FindStringSubmatch(fields[rootField]); m != nil {
+			if m := terminationLog().FindStringSubmatch(fields[rootField]); m != nil {
 				runs = append(runs, run{fields[deviceField] + m[1], m[2], m[3]})
 			}
 		}

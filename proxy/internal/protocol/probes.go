@@ -2,10 +2,10 @@ package protocol
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
 
 	"github.com/shutdownproxy/shutdownproxy/health/grpchealth"
+	"github.com/shutdownproxy/shutdownproxy/internal/lazy"
 	"github.com/shutdownproxy/shutdownproxy/proxy/internal/h1"
 )
 
@@ -51,7 +51,7 @@ func classify[Text string | []byte](probes []Probe, method, target, userAgent Te
 // nothing about its sender, and an exec probe's is curl or wget calling a path that is named for health.
 func looksLikeCheck(head *h1.Head, raw []byte) bool {
 	if startsWith(head.UserAgent, "curl/") || startsWith(head.UserAgent, "Wget") {
-		return string(head.Method) != "POST" && healthPath.Match(head.Target)
+		return string(head.Method) != "POST" && healthPath().Match(head.Target)
 	}
 	if !head.Closes {
 		return false
@@ -60,7 +60,7 @@ func looksLikeCheck(head *h1.Head, raw []byte) bool {
 	return bytes.HasSuffix(line, []byte(" HTTP/1.0")) && (string(fields) == "\r\n" || string(fields) == "content-length: 0\r\n\r\n")
 }
 
-var healthPath = regexp.MustCompile(`[/_](health(z|y|check)?|read(y|yz|iness)|a?live(z|ness)?|ping|status|up)/?$`)
+var healthPath = lazy.Regexp(`[/_](health(z|y|check)?|read(y|yz|iness)|a?live(z|ness)?|ping|status|up)/?$`)
 
 func startsWith[Text string | []byte](text Text, prefix string) bool {
 	return len(text) >= len(prefix) && string(text[:len(prefix)]) == prefix
