@@ -42,13 +42,14 @@ type Config struct {
 
 // Serve answers on a TCP listener until ctx ends, or the listener fails.
 func Serve(ctx context.Context, listener net.Listener, settings Config) error {
+	settings.Log = sampled(settings.Log)
 	server := &http.Server{
 		Handler:        routes(settings),
 		ReadTimeout:    exchangeTimeout,
 		WriteTimeout:   exchangeTimeout,
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHead,
-		ErrorLog:       zap.NewStdLog(sampled(settings.Log)),
+		ErrorLog:       zap.NewStdLog(settings.Log),
 		Protocols:      new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: 16, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 64 << 10, WriteByteTimeout: exchangeTimeout,
@@ -93,14 +94,13 @@ func routes(settings Config) http.Handler {
 }
 
 func handlers(settings Config) map[string]http.Handler {
-	log := sampled(settings.Log)
 	return map[string]http.Handler{
 		config.LivePath:      answer(settings.Live),
 		config.ReadyPath:     answer(settings.Ready),
 		config.PingPath:      answer(func() bool { return settings.Stuck == nil || !settings.Stuck() }),
-		config.HookPath:      settings.Hooks.handler(settings.Hooks.ownHook, log),
-		config.AppHookPath:   settings.Hooks.handler(settings.Hooks.appHook, log),
-		config.HoldPath:      settings.Hooks.handler(settings.Hooks.holdHook, log),
+		config.HookPath:      settings.Hooks.handler(settings.Hooks.ownHook, settings.Log),
+		config.AppHookPath:   settings.Hooks.handler(settings.Hooks.appHook, settings.Log),
+		config.HoldPath:      settings.Hooks.handler(settings.Hooks.holdHook, settings.Log),
 		config.RestartsPath:  http.HandlerFunc(settings.Hooks.announceRestarts),
 		config.MetricsPath:   settings.Metrics,
 		grpchealth.CheckPath: http.HandlerFunc(settings.checkGRPC),

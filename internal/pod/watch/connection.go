@@ -43,7 +43,7 @@ func (w *Watch) see(socket *sockdiag.Socket) *connection {
 	// A dial is noted only after it has connected, so the question stays open until the first bytes.
 	if _, own := w.own[socket.Cookie]; own || (c == nil || c.ClientSpoke.IsZero()) && w.config.Own.claim(socket) {
 		delete(w.connections, socket.Cookie)
-		w.own[socket.Cookie] = w.now
+		w.own[socket.Cookie] = stampOf(w.now)
 		return nil
 	}
 	if c == nil {

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"hash/maphash"
 	"maps"
 	"net/netip"
 	"sync"
@@ -14,25 +15,51 @@ import (
 // by their source ports, since a mesh's proxy has the same address. The zero value is ready, for any goroutine.
 type Own struct {
 	mu sync.Mutex
-	// dials has, for each watched port, the dials that no poll has shown yet. A source in the pod has no address.
-	dials map[uint16]map[netip.AddrPort]dial
+	// dials has, for each watched port, the dials that no poll has shown yet.
+	dials map[uint16]map[source]dial
 }
 
-type dial struct {
-	at        time.Time
-	fd, count int
+// There is a source and a dial for each relayed connection, so they are kept small and free of pointers.
+type (
+	source struct {
+		// client is a hash of the address, and zero for a source in the pod.
+		client uint32
+		port   uint16
+	}
+	dial struct {
+		at        stamp
+		fd, count int32
+	}
+)
+
+var seed = maphash.MakeSeed()
+
+func sourceOf(client netip.Addr, port uint16) source {
+	if !client.IsValid() {
+		return source{port: port}
+	}
+	return source{uint32(maphash.Comparable(seed, client.As16())), port}
 }
+
+// stamp is a time in a third of the memory.
+type stamp time.Duration
+
+var epoch = time.Now()
+
+func stampOf(t time.Time) stamp { return stamp(t.Sub(epoch)) }
+
+func (s stamp) time() time.Time { return epoch.Add(time.Duration(s)) }
 
 // Dialled notes a socket that is connected, or connecting, to a port of the app. Call it before the first write.
 func (o *Own) Dialled(fd int, port uint16) { o.DialledAs(fd, port, netip.Addr{}) }
 
 // DialledAs is Dialled for a socket that NAT shows to the app with a remote client's address.
 func (o *Own) DialledAs(fd int, port uint16, client netip.Addr) {
-	source := netip.AddrPortFrom(client.Unmap().WithZone(""), localPort(fd))
+	from := sourceOf(client, localPort(fd))
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if dials := o.dials[port]; dials != nil {
-		dials[source] = dial{time.Now(), fd, dials[source].count + 1}
+		dials[from] = dial{stampOf(time.Now()), int32(fd), dials[from].count + 1}
 	}
 }
 
@@ -41,29 +68,32 @@ func (o *Own) keep(port uint16, since time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.dials == nil {
-		o.dials = map[uint16]map[netip.AddrPort]dial{}
+		o.dials = map[uint16]map[source]dial{}
 	}
 	if o.dials[port] == nil {
-		o.dials[port] = map[netip.AddrPort]dial{}
+		o.dials[port] = map[source]dial{}
 	}
-	maps.DeleteFunc(o.dials[port], func(source netip.AddrPort, d dial) bool {
-		return d.count == 0 || d.at.Before(since) && localPort(d.fd) != source.Port()
+	maps.DeleteFunc(o.dials[port], func(from source, d dial) bool {
+		return d.at.time().Before(since) && localPort(int(d.fd)) != from.port
 	})
 }
 
 // claim says whether this process is at the other end of one of the app's sockets. It says so once for each dial.
 func (o *Own) claim(socket *sockdiag.Socket) bool {
-	source := socket.Remote
+	from := sourceOf(socket.Remote.Addr(), socket.Remote.Port())
 	if isLocal(socket) {
-		source = netip.AddrPortFrom(netip.Addr{}, source.Port())
+		from.client = 0
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	d := o.dials[socket.Local.Port()][source]
-	if d.count > 0 {
-		o.dials[socket.Local.Port()][source] = dial{d.at, d.fd, d.count - 1}
+	dials := o.dials[socket.Local.Port()]
+	d, found := dials[from]
+	if d.count--; d.count > 0 {
+		dials[from] = d
+	} else {
+		delete(dials, from)
 	}
-	return d.count > 0
+	return found
 }
 
 func isLocal(s *sockdiag.Socket) bool {

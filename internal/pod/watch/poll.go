@@ -98,7 +98,7 @@ func (w *Watch) missing(seen time.Time) bool {
 
 // sum forgets the connections that have gone missing, and makes the load from the rest.
 func (w *Watch) sum(coming int) {
-	maps.DeleteFunc(w.own, func(_ uint64, seen time.Time) bool { return w.missing(seen) })
+	maps.DeleteFunc(w.own, func(_ uint64, seen stamp) bool { return w.missing(seen.time()) })
 	load := &w.load
 	load.InFlight, load.Streams, load.Unclear, load.Undelivered, load.Receiving = 0, 0, coming, 0, false
 	load.Arriving, load.LastOpaqueArrival = w.meter.Arriving(w.now), w.meter.LastArrival()

@@ -59,7 +59,7 @@ type Watch struct {
 
 	// Both are keyed by the socket's cookie. own has when a poll last showed each of this process's connections.
 	connections map[uint64]*connection
-	own         map[uint64]time.Time
+	own         map[uint64]stamp
 	listeners   listeners
 	// answering has the ports from which the app has ever sent a byte.
 	answering map[uint16]bool
@@ -78,7 +78,7 @@ func New(config Config) *Watch {
 	config.Own, config.Log = cmp.Or(config.Own, new(Own)), cmp.Or(config.Log, zap.NewNop())
 	w := &Watch{
 		config: config, started: time.Now(), onHostNetwork: sockdiag.OnHostNetwork(), meter: config.Meter,
-		connections: map[uint64]*connection{}, own: map[uint64]time.Time{}, answering: map[uint16]bool{},
+		connections: map[uint64]*connection{}, own: map[uint64]stamp{}, answering: map[uint16]bool{},
 	}
 	// Traffic needs nothing of ours to come in, so a pod always gets its --min-wait.
 	w.load.Open = !config.Secondary

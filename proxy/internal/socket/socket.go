@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -160,11 +161,11 @@ func (fd FD) Fault() unix.Errno {
 	return unix.Errno(code)
 }
 
-// Local returns the socket's own address.
-func (fd FD) Local() netip.AddrPort { return addrPort(unix.Getsockname(int(fd))) }
+// Local returns the socket's own address. Package unix would make a second system call for it, to learn the protocol.
+func (fd FD) Local() netip.AddrPort { return addrPort(syscall.Getsockname(int(fd))) }
 
 // Remote returns the peer's address, which is invalid once the peer has reset the connection.
-func (fd FD) Remote() netip.AddrPort { return addrPort(unix.Getpeername(int(fd))) }
+func (fd FD) Remote() netip.AddrPort { return addrPort(syscall.Getpeername(int(fd))) }
 
 // ResetOnClose makes Close send RST.
 func (fd FD) ResetOnClose() {
@@ -188,11 +189,11 @@ func sockaddr(address netip.AddrPort) unix.Sockaddr {
 	return &unix.SockaddrInet6{Addr: address.Addr().As16(), Port: int(address.Port())}
 }
 
-func addrPort(address unix.Sockaddr, _ error) netip.AddrPort {
+func addrPort(address syscall.Sockaddr, _ error) netip.AddrPort {
 	switch a := address.(type) {
-	case *unix.SockaddrInet4:
+	case *syscall.SockaddrInet4:
 		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
-	case *unix.SockaddrInet6:
+	case *syscall.SockaddrInet6:
 		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port))
 	default:
 		return netip.AddrPort{}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,20 +18,22 @@ const (
 
 var families = []uint8{unix.AF_INET, unix.AF_INET6}
 
+// Some tables are opened for each poll, and a buffer for each would be most of an idle pod's garbage.
+var datagrams = sync.Pool{New: func() any { return new([datagramSize]byte) }}
+
 // Table lists sockets. Its methods never wait, and are for one goroutine at a time.
 // The socket given to a visitor is valid only during that call.
 type Table struct {
 	// fd is negative after a failure, which may have left part of a listing unread.
 	fd     int
 	filter []byte
-	buffer []byte
 	// listened has the address families in which the ports have had a listener. Each family is a walk of the whole table.
 	listened []uint8
 }
 
 // Open returns the table of the sockets with these local ports or, given none, of all.
 func Open(ports ...uint16) (*Table, error) {
-	t := &Table{fd: -1, filter: portFilter(ports), buffer: make([]byte, datagramSize)}
+	t := &Table{fd: -1, filter: portFilter(ports)}
 	// A sandbox may give the socket and refuse the question.
 	if err := t.Listeners(func(*Socket) {}); err != nil {
 		return nil, err
@@ -98,12 +101,14 @@ func (t *Table) ask(r request, visit func(*Socket)) error {
 		return err
 	}
 	var socket Socket
+	buffer := datagrams.Get().(*[datagramSize]byte)
+	defer datagrams.Put(buffer)
 	for {
-		n, err := unix.Read(t.fd, t.buffer)
+		n, err := unix.Read(t.fd, buffer[:])
 		if err != nil {
 			return err
 		}
-		if done, err := parse(t.buffer[:n], &socket, visit); done || err != nil {
+		if done, err := parse(buffer[:n], &socket, visit); done || err != nil {
 			return err
 		}
 	}
