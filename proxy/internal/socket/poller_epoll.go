@@ -15,8 +15,12 @@ type Poller struct {
 	epoll, wakeup int
 	raw           [256]unix.EpollEvent
 	events        []Event
-	// busy means that the last wait found something.
-	busy bool
+	// ready counts what the last wait put in raw.
+	ready   int
+	density density
+	parking parking
+	// look takes the events that are there already, and says whether there were any.
+	look func(uintptr) bool
 }
 
 // Less than the time slice of any other goroutine.
@@ -29,6 +33,7 @@ func NewPoller() (*Poller, error) {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	p := &Poller{epoll: epoll}
+	p.look = func(uintptr) bool { p.waitUnannounced(0); return p.ready > 0 }
 	if p.wakeup, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err == nil {
 		err = p.Add(FD(p.wakeup), Readable)
 	}
@@ -65,7 +70,8 @@ func (p *Poller) control(operation int, fd FD, events Events) error {
 // Wait returns the ready sockets, valid until the next call. A negative timeout means none.
 func (p *Poller) Wait(timeout time.Duration) []Event {
 	p.events = p.events[:0]
-	for _, raw := range p.raw[:p.wait(timeout)] {
+	p.wait(timeout)
+	for _, raw := range p.raw[:p.ready] {
 		if int(raw.Fd) == p.wakeup {
 			var count [8]byte
 			_, _ = unix.Read(p.wakeup, count[:])
@@ -80,25 +86,41 @@ func (p *Poller) Wait(timeout time.Duration) []Event {
 	return p.events
 }
 
-// wait spares Go's scheduler while there is traffic. Told of a blocking call, it hands the processor to
-// another thread and takes it back, which adds a tenth to the latency of a request. Not told, it sees a goroutine
-// that is running, and can still preempt it, since its signal ends the wait.
-func (p *Poller) wait(timeout time.Duration) int {
-	if !p.busy {
-		// The only error that a valid epoll descriptor gives is EINTR, which is an early return like any other.
-		n, _ := unix.EpollWait(p.epoll, p.raw[:], milliseconds(timeout))
-		p.busy = n > 0
-		return max(n, 0)
-	}
-	if timeout < 0 || timeout > busyWait {
+// wait leaves the number of events in ready. After any, the next wait is a short one.
+func (p *Poller) wait(timeout time.Duration) {
+	now, busy := time.Now(), p.ready > 0
+	if busy && (timeout < 0 || timeout > busyWait) {
 		timeout = busyWait
 	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&p.raw)), uintptr(len(p.raw)), uintptr(milliseconds(timeout)), 0, 0)
-	if errno != 0 {
-		return 0
+	p.density.note(now, p.ready)
+	dense := p.density.isDense(now)
+	if p.ready = 0; dense {
+		p.parking.end()
 	}
-	p.busy = n > 0
-	return int(n)
+	switch {
+	case timeout == 0 || dense && busy:
+		p.waitUnannounced(timeout)
+	case !dense && p.parking.begin(p.epoll):
+		var deadline time.Time
+		if timeout > 0 {
+			deadline = now.Add(timeout)
+		}
+		p.parking.wait(deadline, p.look)
+	default:
+		// The only error that a valid epoll descriptor gives is EINTR, which is an early return like any other.
+		n, _ := unix.EpollWait(p.epoll, p.raw[:], milliseconds(timeout))
+		p.ready = max(n, 0)
+	}
+}
+
+// waitUnannounced spares Go's scheduler. Told of a blocking call, it hands the processor to another thread
+// and takes it back, which adds a tenth to the latency of a request. Not told, it sees a goroutine
+// that is running, and can still preempt it, since its signal ends the wait.
+func (p *Poller) waitUnannounced(timeout time.Duration) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&p.raw)), uintptr(len(p.raw)), uintptr(milliseconds(timeout)), 0, 0)
+	if errno == 0 {
+		p.ready = int(n)
+	}
 }
 
 // Wake makes the present or the next Wait return.
@@ -106,6 +128,7 @@ func (p *Poller) Wake() { _, _ = unix.Write(p.wakeup, []byte{1, 0, 0, 0, 0, 0, 0
 
 // Close releases the poller.
 func (p *Poller) Close() {
+	p.parking.end()
 	FD(p.wakeup).Close()
 	FD(p.epoll).Close()
 }
