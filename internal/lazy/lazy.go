@@ -1,5 +1,5 @@
-// Package lazy puts off work that would otherwise be done at every start. Most of the program is never used in a pod,
-// but each pod would hold all of its patterns in memory.
+// Package lazy puts off work that would otherwise be done at every start. A pod uses few of the program's
+// patterns, and would otherwise hold them all in memory.
 package lazy
 
 import (

@@ -41,7 +41,7 @@ func sourceOf(client netip.Addr, port uint16) source {
 	return source{uint32(maphash.Comparable(seed, client.As16())), port}
 }
 
-// stamp is a time in a third of the memory.
+// stamp is a time in 8 bytes, where a time.Time takes 24.
 type stamp time.Duration
 
 var epoch = time.Now()

@@ -71,17 +71,21 @@ func TestOnlyNewConnectionsFollowTheRouter(t *testing.T) {
 	for connections, want := range map[load.Connections]string{load.KeepAlive: old, load.StrictKeepAlive: old, load.HTTP2: old, load.OnePerCall: next} {
 		router := load.NewRouter(old)
 		client := newClient(t, load.Network{Dial: router.Dial}, connections)
-		began := time.Now()
-		_, err := client.Do(t.Context(), load.Call{URL: "http://service/"})
-		require.NoError(t, err)
-		router.Route(next)
 		// net/http closes a connection by itself when a busy machine keeps its writer waiting for 50 ms.
-		for i := 0; i < 200 && time.Since(began) < 50*time.Millisecond; i++ {
-			began = time.Now()
-			reply, err := client.Do(t.Context(), load.Call{Method: http.MethodPost, URL: "http://service/", Body: make([]byte, i%2)})
+		mayBeClosed := true
+		for checked := 0; checked < 200; {
+			if router.Route(next); mayBeClosed {
+				router.Route(old)
+			}
+			began := time.Now()
+			reply, err := client.Do(t.Context(), load.Call{Method: http.MethodPost, URL: "http://service/", Body: make([]byte, checked%2)})
 			require.NoError(t, err)
-			require.Equal(t, want, reply.Peer)
-			require.Equal(t, want == old, reply.Reused)
+			if !mayBeClosed {
+				require.Equal(t, want, reply.Peer)
+				require.Equal(t, want == old, reply.Reused)
+				checked++
+			}
+			mayBeClosed = time.Since(began) >= 50*time.Millisecond
 		}
 	}
 }

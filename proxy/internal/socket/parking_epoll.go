@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// Traffic is dense from when it brings this many events within denseWindow, until it has not for denseLasts.
+	// Traffic is dense for denseLasts after it last brought this many events within denseWindow.
 	denseEvents, denseWindow = 100, time.Second
 	// The kernel visits every socket when parking begins, so that must be rare.
 	denseLasts = 10 * time.Second
@@ -42,12 +42,12 @@ type parking struct {
 	raw  syscall.RawConn
 }
 
-// begin says whether the descriptor is in Go's poller, which it cannot be when the process has none to spare.
+// begin puts the descriptor in Go's poller, and says whether it could. It cannot when descriptors have run out.
 func (p *parking) begin(epoll int) bool {
 	if p.file != nil {
 		return true
 	}
-	// Only closing takes a descriptor out of Go's poller, so that gets a copy.
+	// Only closing takes a descriptor out of Go's poller, so that poller is given a copy.
 	duplicate, err := unix.FcntlInt(uintptr(epoll), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return false
@@ -61,7 +61,7 @@ func (p *parking) begin(epoll int) bool {
 	return p.file != nil
 }
 
-// wait returns when found does, or at the deadline, if that is not zero.
+// wait returns when found returns true, or at the deadline, if that is not zero.
 func (p *parking) wait(deadline time.Time, found func(uintptr) bool) {
 	_ = p.file.SetReadDeadline(deadline)
 	_ = p.raw.Read(found)

@@ -23,7 +23,8 @@ type Poller struct {
 	look func(uintptr) bool
 }
 
-// Less than the time slice of any other goroutine.
+// A wait that follows events lasts this long at most, which is less than the time slice of any other goroutine.
+// The relay relies on it to tell that it was kept from running.
 const busyWait = 5 * time.Millisecond
 
 // NewPoller returns a poller that watches nothing.
@@ -33,7 +34,7 @@ func NewPoller() (*Poller, error) {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	p := &Poller{epoll: epoll}
-	p.look = func(uintptr) bool { p.waitUnannounced(0); return p.ready > 0 }
+	p.look = func(uintptr) bool { p.waitAnnounced(0); return p.ready > 0 }
 	if p.wakeup, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err == nil {
 		err = p.Add(FD(p.wakeup), Readable)
 	}
@@ -86,7 +87,7 @@ func (p *Poller) Wait(timeout time.Duration) []Event {
 	return p.events
 }
 
-// wait leaves the number of events in ready. After any, the next wait is a short one.
+// wait leaves the number of events in ready.
 func (p *Poller) wait(timeout time.Duration) {
 	now, busy := time.Now(), p.ready > 0
 	if busy && (timeout < 0 || timeout > busyWait) {
@@ -98,19 +99,25 @@ func (p *Poller) wait(timeout time.Duration) {
 		p.parking.end()
 	}
 	switch {
-	case timeout == 0 || dense && busy:
+	case dense && busy:
 		p.waitUnannounced(timeout)
-	case !dense && p.parking.begin(p.epoll):
+	case !dense && timeout != 0 && p.parking.begin(p.epoll):
 		var deadline time.Time
 		if timeout > 0 {
 			deadline = now.Add(timeout)
 		}
 		p.parking.wait(deadline, p.look)
 	default:
-		// The only error that a valid epoll descriptor gives is EINTR, which is an early return like any other.
-		n, _ := unix.EpollWait(p.epoll, p.raw[:], milliseconds(timeout))
-		p.ready = max(n, 0)
+		p.waitAnnounced(timeout)
 	}
+}
+
+// waitAnnounced tells Go's scheduler of the call, which wakes its monitor thread. A return from parking does not,
+// and while that thread sleeps, a loop that got stuck would keep probes and signals waiting.
+func (p *Poller) waitAnnounced(timeout time.Duration) {
+	// The only error that a valid epoll descriptor gives is EINTR, which is an early return like any other.
+	n, _ := unix.EpollWait(p.epoll, p.raw[:], milliseconds(timeout))
+	p.ready = max(n, 0)
 }
 
 // waitUnannounced spares Go's scheduler. Told of a blocking call, it hands the processor to another thread

@@ -3,6 +3,10 @@
 package socket
 
 import (
+	"os"
+	"os/exec"
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -96,6 +100,58 @@ func TestPoller_AParkedWaitEndsAtItsTimeoutOrWhenWoken(t *testing.T) {
 	time.AfterFunc(timeout, p.Wake)
 	assert.Empty(t, p.Wait(-1))
 	assert.GreaterOrEqual(t, time.Since(began), timeout)
+}
+
+func TestPoller_AParkedWaitThatFollowsAnEventIsShort(t *testing.T) {
+	p, watched, peer := watchedPair(t)
+	_, _ = peer.Write([]byte{1}, false)
+	await(t, p)
+	_, _ = watched.Read(make([]byte, 1))
+	began := time.Now()
+	assert.Empty(t, p.Wait(longWait))
+	assert.Less(t, time.Since(began), longWait/2)
+}
+
+func TestPoller_LeavesNoDescriptorBehindOrToAChild(t *testing.T) {
+	inChild := func() string {
+		listing, err := exec.Command("ls", "/proc/self/fd").Output()
+		require.NoError(t, err)
+		return string(listing)
+	}
+	count := func() int {
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(entries)
+	}
+	childBefore, before := inChild(), count()
+	p, err := NewPoller()
+	require.NoError(t, err)
+	for _, until := range []time.Time{{}, time.Now().Add(longWait), {}} {
+		p.density.until = until
+		p.Wait(time.Millisecond)
+	}
+	assert.Equal(t, childBefore, inChild())
+	p.Close()
+	assert.Equal(t, before, count())
+}
+
+func TestPoller_OtherGoroutinesRunIfItsOwnSpinsAfterAParkedWait(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	p, _, _ := watchedPair(t)
+	// A timer of Go's would wake the monitor thread by itself.
+	timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+	require.NoError(t, err)
+	defer unix.Close(timer)
+	require.NoError(t, p.Add(FD(timer), Readable))
+	require.NoError(t, unix.TimerfdSettime(timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(100 * time.Millisecond))}, nil))
+	await(t, p)
+	var ran atomic.Bool
+	go ran.Store(true)
+	for began := time.Now(); !ran.Load(); {
+		if time.Since(began) > longWait/4 {
+			t.Fatal("the spin was not preempted")
+		}
+	}
 }
 
 func TestPoller_WaitsWithoutParkingWhenDescriptorsHaveRunOut(t *testing.T) {
