@@ -121,11 +121,16 @@ func (l *link) read(s *loop.Socket, finished bool) {
 	if s == &l.client && l.Memory.Total() > 0 && l.Protocol.Work().IdleSince != 0 {
 		room = loop.LargeHead
 	}
-	switch p, all, errno := s.Read(room); {
+	most := l.port.relay.limiter.mostRead(l, s)
+	switch p, all, errno := s.Read(room, most); {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 	case len(p) > 0:
 		l.port.relay.limiter.spend(l, len(p))
 		l.offer(s, p, finished && all && s.Held.Empty())
+		// Left for the next round, a burst of long heads would all be held at once, and some refused.
+		if len(p) == most && !s.Held.Empty() && !l.closed() && l.wantsRead(s) {
+			l.read(s, finished)
+		}
 	case s == &l.app:
 		s.EOF, s.Broken = true, s.Broken || errno != 0
 		l.Protocol.AppEnded(s.Broken)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ const (
 	// One link may have wide buffers from the start for each memoryPerWideLink of the limit, and as many again once they
 	// flow, which they do when they have carried more than a peer takes that does not read. That saves most of their CPU.
 	memoryPerWideLink, flowingAfter = 4 << 20, 512 << 10
+	// cautiousRead is small enough that the kernel enlarges a client's buffer only a little.
+	cautiousRead = 32 << 10
 	// A link that has moved within this long is slow, not stalled, and is ended only in dire need.
 	stalledAfter = time.Second
 	// A count takes a few system calls for each busy link. These keep it to about a tenth of a core.
@@ -68,6 +71,16 @@ func (b *memoryLimiter) admit(l *link) bool {
 		l.client.FD.LimitUnsent(false)
 	}
 	return l.size == lean
+}
+
+// mostRead keeps reads from a client small. After one large read, recent kernels give the client a buffer of megabytes,
+// which an upload then fills if the app does not take it. What a lingering link reads is discarded, so it cannot stall,
+// and the rest of a head is needed whole.
+func (b *memoryLimiter) mostRead(l *link, from *loop.Socket) int {
+	if from == &l.client && b.relay.config.MemoryLimit > 0 && l.lingering == nil && from.Held.Empty() {
+		return cautiousRead
+	}
+	return math.MaxInt
 }
 
 func (b *memoryLimiter) resize(l *link, to size) {

@@ -54,8 +54,13 @@ func TestStalledTransfersStayWithin128MiAndOthersAreServed(t *testing.T) {
 				require.Zero(t, group.OOMKills(), "OOM kills")
 				peak := group.Peak() + group.UncountedSocketPeak()
 				assert.Less(t, peak, float64(usualLimit))
+				ended := pod.Proxy.Metric(fmt.Sprintf("requests_total{result=%q}", "cut"))
+				// Under run the app's own buffers count too, and the kernel chooses their size.
+				if stalled == c.stages[0] && c.form == fleet.Sidecar {
+					assert.Zero(t, ended, "there is room for this many")
+				}
 				t.Logf("%d stalled: the peak was %.0f MB, of which %.0f MB were socket buffers, and %v were ended",
-					stalled, megabytes(peak), megabytes(group.UncountedSocketPeak()), pod.Proxy.Metric(fmt.Sprintf("requests_total{result=%q}", "cut")))
+					stalled, megabytes(peak), megabytes(group.UncountedSocketPeak()), ended)
 			}
 			others.Audit(pod).AssertLossless(t)
 		})

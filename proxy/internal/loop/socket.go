@@ -31,9 +31,10 @@ func (t *Timer) NewSocket() Socket {
 	return Socket{SocketState: NewSocketState(&t.loop.Memory), FD: socket.None, home: t}
 }
 
-// Read returns at least the given room's worth of what has arrived, valid until the next read, and whether that is all.
-func (s *Socket) Read(room int) (p []byte, all bool, errno unix.Errno) {
-	p = s.home.loop.scratch[:max(room, s.memory.readSize())]
+// Read returns what has arrived, valid until the next read, and whether that is all.
+// It reads up to most bytes, or fewer when memory is short, but that limit is never below room.
+func (s *Socket) Read(room, most int) (p []byte, all bool, errno unix.Errno) {
+	p = s.home.loop.scratch[:max(room, min(most, s.memory.readSize()))]
 	n, errno := s.FD.Read(p)
 	if errno != 0 {
 		return nil, false, errno
